@@ -81,9 +81,15 @@ class Backend(ABC):
         """An executable whose first result is the output at this place among those of `run`."""
         return (lambda *inputs: run(*inputs)[place:]) if place else run
 
-    def for_one_row(self, run: Executable, places: Sequence[int]) -> Callable[[Any], list[Any]]:
-        """A function of a single row, that gives the outputs at these places."""
-        return lambda row: list(map(run(row).__getitem__, places))
+    def direct(
+        self, run: Executable, count: int, places: Sequence[int], limits: Array | None, gil: bool
+    ) -> Callable[[Array], Any] | None:
+        """A function with no Python in it, for arrays of up to `count` rows, if there is one.
+
+        It gives the output at the one place, or a list of those at several ascending places. If a
+        value is outside the `ValueCheck.limits`, it gives None. With `gil`, it keeps the GIL.
+        """
+        return None
 
     @abstractmethod
     def compile(self, program: Program, chunk_rows: int) -> Executable:

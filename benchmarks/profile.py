@@ -46,8 +46,8 @@ def clocks() -> tuple[float, float]:
     for _ in code.range(links):
         x.now *= x.now
     code.llvm.ret((ticks(code) - before + x.now.equals(0).astype(INDEX)).value)
-    machine, began = MachineCode([str(code.module)], "chain", target.host()), perf_counter()
-    spent = ctypes.CFUNCTYPE(ctypes.c_int64)(machine.address)()
+    machine, began = MachineCode([str(code.module)], ["chain"], target.host()), perf_counter()
+    spent = ctypes.CFUNCTYPE(ctypes.c_int64)(machine.addresses["chain"])()
     return 3 * links / (perf_counter() - began), 3 * links / spent
 
 

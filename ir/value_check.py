@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from operator import gt, lt
 from typing import Any
 
@@ -34,6 +35,12 @@ class ValueCheck:
         self._refuses_nan = np.array([not rule.allows_missing for rule in each])
         self._required = np.flatnonzero(self._refuses_nan).tolist()
         self._with_holes = [(i, x.accepted) for i, x in enumerate(each) if len(x.accepted.lows) > 1]
+
+    @cached_property
+    def limits(self) -> Array | None:
+        """(columns, 3): the lowest value, the highest, and 1 if NaN is refused. Or it is not all."""
+        each = np.stack([self._low, self._high, self._refuses_nan], axis=1)
+        return None if self._with_holes else np.resize(each, (len(self._labels), 3))
 
     def run(self, rows: Array, first_row: int = 0) -> Array:
         """Return the rows, or raise an error that has the first refused value's row and column."""

@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite.binding import llvm_version_info
 
 from ...ir.costs import Costs
-from ...ir.program import Program, Value
+from ...ir.program import Array, Program, Value
 from .. import cores
 from ..base import Binary, Executable, StoringBackend
 from ..codegen import target
@@ -102,7 +102,7 @@ class LlvmBackend(GeneratingBackend, StoringBackend):
         return Binary(runtime.facts_of(artifact), [np.frombuffer(code, np.uint8), *artifact.tables])
 
     def from_binary(self, binary: Binary) -> Executable:
-        code = MachineCode(binary.parts[0].tobytes(), shim.NAME, self.target)
+        code = MachineCode(binary.parts[0].tobytes(), runtime.NAMES, self.target)
         return runtime.NativeExecutable(code, binary.parts[1:], binary.facts, self.costs.threads)
 
     def shared_outputs(self, wanted: str, outputs: tuple[str, ...]) -> tuple[str, ...]:
@@ -112,6 +112,8 @@ class LlvmBackend(GeneratingBackend, StoringBackend):
         assert isinstance(run, runtime.NativeExecutable)
         return run.only(place)
 
-    def for_one_row(self, run: Executable, places: Sequence[int]) -> Callable[[Any], list[Any]]:
+    def direct(
+        self, run: Executable, count: int, places: Sequence[int], limits: Array | None, gil: bool
+    ) -> Callable[[Array], Any] | None:
         assert isinstance(run, runtime.NativeExecutable)
-        return run.for_one_row(places)
+        return run.direct(count, places, limits, gil)

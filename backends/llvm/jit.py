@@ -17,7 +17,7 @@ _unused: deque[tuple[Any, Any]] = deque()
 
 
 class MachineCode:
-    """A compiled function. Its memory is freed with this object, or else by the next compile.
+    """Compiled functions. Their memory is freed with this object, or else by the next compile.
 
     No IR passes are run: the kernels are written as vector code already, and so they compile in a
     fraction of the time, and alike on every release of LLVM.
@@ -26,7 +26,7 @@ class MachineCode:
     def __init__(
         self,
         sources: Sequence[str] | bytes,
-        name: str,
+        names: Sequence[str],
         target: Target,
         keep: Callable[[bytes], None] | None = None,
     ) -> None:
@@ -42,7 +42,7 @@ class MachineCode:
             elif keep:
                 engine.set_object_cache(lambda _, code: keep(code))
             engine.finalize_object()
-            self.address: int = engine.get_function_address(name)
+            self.addresses: dict[str, int] = {x: engine.get_function_address(x) for x in names}
             _free_unused()
         # Not at exit, when a daemon thread may still be running the code.
         weakref.finalize(self, _retire, engine, context).atexit = False

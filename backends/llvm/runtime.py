@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int64, c_void_p, py_object
+from ctypes import CFUNCTYPE, c_int64, c_void_p, py_object
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,12 @@ import numpy as np
 from ...ir.program import Array
 from ..base import Executable
 from ..codegen.artifact import Artifact
-from . import shim
+from . import direct, shim
 from .jit import MachineCode
+from .shim import ALL
 
+NAMES = shim.NAME, direct.NAME
 SHIM = CFUNCTYPE(c_int64, c_void_p, c_void_p, c_int64, py_object)
-SHIM_WITH_GIL = PYFUNCTYPE(c_int64, c_void_p, c_void_p, c_int64, py_object)
-ALL = 2**40  # more blocks than any call has
 HANDOFF_SECONDS = 100e-6  # a thread is worth waking for this much work
 SLICE_SECONDS = 0.05  # the calling thread is back in Python this often, to see Ctrl-C
 
@@ -37,7 +37,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def machine_code(artifact: Artifact, keep: Callable[[bytes], None] | None = None) -> MachineCode:
-    return MachineCode([artifact.code, shim.generate(artifact)], shim.NAME, artifact.target, keep)
+    sources = [artifact.code, shim.generate(artifact)]
+    if direct.suits(artifact):
+        sources.append(direct.generate(artifact))
+    return MachineCode(sources, NAMES, artifact.target, keep)
 
 
 def facts_of(artifact: Artifact) -> dict[str, Any]:
@@ -58,7 +61,7 @@ class NativeExecutable:
     ) -> None:
         self._code, self._tables = code, tables
         self._directory = np.array([table.ctypes.data for table in tables], np.uint64)
-        self._function = SHIM(code.address)
+        self._function = SHIM(code.addresses[shim.NAME])
         self._scratch_bytes = facts["scratch_bytes"]
         self._idle_scratch: list[tuple[int, Array]] = []
         self._outputs = [(tuple(shape), np.dtype(name)) for shape, name in facts["outputs"]]
@@ -66,18 +69,14 @@ class NativeExecutable:
         self._block_seconds: float | None = None  # as last measured
 
     def only(self, place: int) -> Executable:
-        """The same code and scratch space, giving one output and doing only the work for that.
-
-        Every call of a model comes this way, and for one row most of its time is Python's.
-        """
+        """The same code and scratch space, giving one output and doing only the work for that."""
         own = copy.copy(self)  # which times its blocks apart
         (shape, dtype), block, work = self._outputs[place], self._block, own._work
         before, after = (None,) * place, (None,) * (len(self._outputs) - place - 1)
-        one_row = (1, *shape)
 
         def run(*inputs: Array) -> Sequence[Array]:
             rows = len(inputs[0])
-            results = (np.empty(one_row if rows == 1 else (rows, *shape), dtype),)
+            results = (np.empty((rows, *shape), dtype),)
             if rows <= block:
                 work(None, 1, inputs + before + results + after)
             else:
@@ -86,23 +85,14 @@ class NativeExecutable:
 
         return run
 
-    def for_one_row(self, places: Sequence[int]) -> Callable[[Array], list[Array]]:
-        """For a server. It keeps the GIL, since to hand that over takes longer than a row does."""
-        own = copy.copy(self)
-        own._function = SHIM_WITH_GIL(self._code.address)
-        wanted = [(1 + i, (1, *self._outputs[i][0]), self._outputs[i][1]) for i in places]
-        unwanted, work = [None] * len(self._outputs), own._work
-
-        def run(row: Array) -> list[Array]:
-            arrays: list[Any] = [row, *unwanted]
-            results = []
-            for place, shape, dtype in wanted:
-                arrays[place] = result = np.empty(shape, dtype)
-                results.append(result)
-            work(None, 1, tuple(arrays))
-            return results
-
-        return run
+    def direct(
+        self, count: int, places: Sequence[int], limits: Array | None, keeps_gil: bool
+    ) -> Callable[[Array], Any] | None:
+        """See `Backend.direct`."""
+        if count > self._block or not self._code.addresses[direct.NAME]:
+            return None
+        wanted = [place in places for place in range(len(self._outputs))]
+        return direct.function(self._code, self._tables, wanted, limits, keeps_gil)
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         rows = len(inputs[0])

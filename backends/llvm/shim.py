@@ -26,6 +26,7 @@ from ..codegen.memory import LINE, aligned
 from .entry import INTEGER, row_bytes
 
 NAME = "run"
+ALL = 2**40  # more blocks than any call has
 # Where numpy's C API, whose layout is stable, has these fields of an array.
 DATA, SHAPE, STRIDES = (object.__basicsize__ + offset for offset in (0, 16, 24))
 ITEMS = tuple.__basicsize__  # where a tuple's items begin

@@ -23,9 +23,9 @@ def compiled() -> tuple[Callable[..., int], MachineCode]:
     data, offsets, index, codes = (Pointer(code, x, INDEX) for x in code.function.args[:4])
     offset_bytes, count = (Reg(code, x, INDEX) for x in code.function.args[4:])
     code.llvm.ret(_emit(data, offsets, index, codes.view(np.float64), offset_bytes, count).value)
-    machine = MachineCode([str(code.module)], "encode", host)
+    machine = MachineCode([str(code.module)], ["encode"], host)
     kind = ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 2)
-    return kind(machine.address), machine
+    return kind(machine.addresses["encode"]), machine
 
 
 def _emit(

@@ -24,7 +24,7 @@ from ..ir.subnormals import keeping_subnormals
 from . import gpu
 from .compiler import MANY_ROWS, Options
 from .input_kinds import kind_of
-from .runner import Runner
+from .runner import Runner, Shortcut
 from .variants import DEFAULT, SPARSE, InputKind, Variants
 
 Derive = Callable[[Spec], Spec]
@@ -52,7 +52,7 @@ class Router:
         self._runner = lru_cache(MOST_RUNNERS)(partial(_new_runner, served, backend, options))
         self._mapped = lru_cache(MOST_MAPPED)(partial(_new_router, variants, backend, options))
         # By methods for a record, and by method, dtype, width and range of row counts for an array.
-        self._remembered: dict[Hashable, Callable[[Array], Any]] = {}
+        self._remembered: dict[Hashable, Shortcut] = {}
         self.spec = self.runner(DEFAULT).spec
         self._encode_record = records.reader_of(self.spec.schema).encode_one
         self._rounds_records = bool(variants.float32_columns)
@@ -73,12 +73,12 @@ class Router:
         # One row takes microseconds, so a call like an earlier one repeats that one's choice.
         if type(X) is np.ndarray and base_margin is None and X.ndim == 2:
             count, width = X.shape
-            if run := self._remembered.get((method, X.dtype, width, (count - 1).bit_length())):
-                return run(X)
+            run = self._remembered.get((method, X.dtype, width, (count - 1).bit_length()))
+            if run and (result := run(X)) is not None:
+                return result
         elif type(X) is dict and base_margin is None and (run := self._remembered.get(method)):
-            row = self._encode_record(X, self._float32_matters)
-            if row is not None:
-                return run(self._as_trained(row) if self._rounds_records else row)
+            if (result := self._again(run, X)) is not None:
+                return result
 
         if method in shap.ORDERS:
             return self._shap_values(method, X, base_margin)
@@ -94,9 +94,8 @@ class Router:
     def answer_each(self, methods: tuple[str, ...], X: Any) -> list[Any]:
         """The results of several of the `Spec`'s own methods, from one reading of the rows."""
         if type(X) is dict and (run := self._remembered.get(methods)):
-            row = self._encode_record(X, self._float32_matters)
-            if row is not None:
-                return run(self._as_trained(row) if self._rounds_records else row)
+            if (found := self._again(run, X)) is not None:
+                return found
         rows, kind = self.choose(X)
         runner = self.runner(kind)
         found = [runner.answer(method, rows, matrices.margin_of(X)) for method in methods]
@@ -187,6 +186,12 @@ class Router:
         if is_for_float64 and schema.dtype == np.float64 and not schema.others_as_float32:
             return [schema.dtype]
         return FLOATS
+
+    def _again(self, run: Shortcut, record: dict[Any, Any]) -> Any:
+        """What a remembered shortcut gives, or None if the record must take all the steps."""
+        if (row := self._encode_record(record, self._float32_matters)) is None:
+            return None
+        return run(self._as_trained(row) if self._rounds_records else row)
 
     def _as_trained(self, rows: Array) -> Array:
         """Round records' numbers, in place, in the columns that were float32 in training."""

@@ -26,9 +26,12 @@ from .sparse_scoring import SparseCompiler
 
 #: From here on, `warm_up` compiles code for sparse rows too. Narrower ones are then made dense.
 MANY_COLUMNS = 500
+FEW_VALUES = 1024  # up to here, compiled code checks them one by one sooner than numpy can begin
 
 #: Consecutive rows, as the arrays that a program takes, and the dtype of their values.
 Piece = tuple[tuple[Any, ...], np.dtype[Any]]
+#: Answers for an array like an earlier one. It may give None for values that would be refused.
+Shortcut = Callable[[Array], Any]
 
 
 class Runner:
@@ -104,44 +107,64 @@ class Runner:
         """Whether a program takes an array of this dtype as it is."""
         return self._arrays_are_numbers and dtype in inputs.NATIVE
 
-    def shortcut(
-        self, method: str, dtype: np.dtype[Any], count: int, checks: bool
-    ) -> Callable[[Array], Any]:
+    def shortcut(self, method: str, dtype: np.dtype[Any], count: int, checks: bool) -> Shortcut:
         """`answer` for arrays of this dtype and size. It checks their values only if told to."""
-        spec, schema, run = self.spec, self.spec.schema, self.executable(method, dtype, count)
+        spec, value_check = self.spec, self.spec.schema.value_check
         labels = spec.labels if method == "predict" else None
-        check = schema.value_check.run if checks and schema.value_check.refuses_any else None
+        checks = checks and value_check.refuses_any
+        if direct := self._direct((method,), dtype, count, checks, gil=False):
+            return direct if labels is None else lambda X: _labelled(labels, direct(X))
+        run = self.executable(method, dtype, count)
 
         def answer(X: Array) -> Any:
             try:
-                result = run(check(X) if check else X)[0]
+                result = run(value_check.run(X) if checks else X)[0]
             except MemoryError:
                 raise _too_many_rows(spec, method) from None
             return result if labels is None else _labelled(labels, result)
 
         return answer
 
-    def row_shortcut(
-        self, methods: tuple[str, ...], dtype: np.dtype[Any], checks: bool
-    ) -> Callable[[Array], list[Any]]:
-        """`shortcut` for one row and several methods, in one run if they share their code."""
-        backend, value_check = self.compiler.backend, self.spec.schema.value_check
-        names = backend.shared_outputs(methods[0], self.compiler.outputs)
-        if not set(methods) <= set(names):
-            each = [self.shortcut(method, dtype, 1, checks) for method in methods]
-            return lambda row: [run(row) for run in each]
-        shared = self.compiled(Signature(names, dtype), 1)
-        run = backend.for_one_row(shared, list(map(names.index, methods)))
-        labels = self.spec.labels if "predict" in methods else None
+    def row_shortcut(self, methods: tuple[str, ...], dtype: np.dtype[Any], checks: bool) -> Shortcut:
+        """For a server: one row and several methods, in one run if they share their code.
 
-        def answer(row: Array) -> list[Any]:
-            results = run(value_check.run(row) if checks else row)
-            if labels is not None:
-                place = methods.index("predict")
-                results[place] = _labelled(labels, results[place])
-            return results
+        It keeps the GIL, since to hand that to another thread takes longer than a row does.
+        """
+        direct = self._direct(methods, dtype, 1, checks, gil=True)
+        if direct is None:
+            each = [self.shortcut(method, dtype, 1, False) for method in methods]
+            check = self.spec.schema.value_check.run
+            return lambda row: [run(check(row) if checks else row) for run in each]
+        made = [name for name in self.compiler.outputs if name in methods]
+        labels, order = self.spec.labels, list(map(made.index, methods))
+        labelled = made.index("predict") if "predict" in made and labels is not None else None
+
+        def answer(row: Array) -> list[Any] | None:
+            if (results := direct(row)) is None:
+                return None
+            results = results if len(made) > 1 else [results]
+            if labelled is not None:
+                results[labelled] = _labelled(labels, results[labelled])
+            return [results[i] for i in order]
 
         return answer
+
+    def _direct(
+        self, methods: tuple[str, ...], dtype: np.dtype[Any], count: int, checks: bool, gil: bool
+    ) -> Shortcut | None:
+        """`Backend.direct`, for the row counts that are served as this one is."""
+        backend, schema = self.compiler.backend, self.spec.schema
+        names = backend.shared_outputs(methods[0], self.compiler.outputs)
+        if not set(methods) <= set(names):
+            return None
+        most = 1 << (count - 1).bit_length()
+        is_few = most * schema.n_features <= FEW_VALUES
+        limits = schema.value_check.limits if checks and is_few else None
+        run, places = self.compiled(Signature(names, dtype), count), list(map(names.index, methods))
+        direct = backend.direct(run, most, places, limits, gil)
+        if direct and checks and limits is None:
+            return lambda X: direct(schema.value_check.run(X))
+        return direct
 
     def warm_up(self, output: str, dtypes: Sequence[np.dtype[Any]], max_rows: int) -> None:
         """Each program is run once, since some back ends finish compiling then."""
@@ -196,9 +219,9 @@ class Runner:
         return SparseCompiler(self.compiler)
 
 
-def _labelled(labels: Array, positions: Array) -> Array:
+def _labelled(labels: Any, positions: Array | None) -> Array | None:
     try:
-        return labels.take(positions)
+        return None if positions is None else labels.take(positions)
     except IndexError:  # only a saved file that was tampered with can do this
         raise ModelError("The model predicts a class that it has no label for.") from None
 

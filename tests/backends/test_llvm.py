@@ -365,10 +365,10 @@ def test_an_artifact_runs_on_plain_pointers():
     forest, spec = shaped("bushy")
     program, X = model_of(spec).program, np.asfortranarray(forest.rows(300, spec.schema.dtype.type))
     artifact = backends.load("llvm").generate(program, 128)
-    code = jit.MachineCode([artifact.code], artifact.entry, artifact.target)
+    code = jit.MachineCode([artifact.code], [artifact.entry], artifact.target)
     tables = np.array([table.ctypes.data for table in artifact.tables], np.uint64)
     scratch, out = np.full(artifact.scratch_bytes, 255, np.uint8), np.zeros_like(forest.scores(X))
-    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.address)(
+    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(code.addresses[artifact.entry])(
         tables.ctypes.data, scratch.ctypes.data, len(X), X.ctypes.data, *X.strides, out.ctypes.data
     )
     np.testing.assert_array_equal(out, forest.scores(X))
