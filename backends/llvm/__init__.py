@@ -11,15 +11,13 @@ import numpy as np
 from llvmlite.binding import llvm_version_info
 
 from ...ir.costs import Costs
-from ...ir.program import Array, Program, Value
+from ...ir.program import Array, Program
 from .. import cores
 from ..base import Binary, Executable, StoringBackend
 from ..codegen import target
 from ..codegen.artifact import Artifact, GeneratingBackend, generating
-from ..codegen.lowering import Kernel, Lowering
-from ..codegen.memory import Buffer
+from ..codegen.lowering import Kernel
 from . import (
-    across,
     binning,
     bitslice,
     entry,
@@ -35,15 +33,11 @@ from . import (
 from .jit import MachineCode
 
 
-def _walk(lowering: Lowering, op: Value) -> Buffer:
-    return (across if across.suits(lowering, op.attrs["splits"]) else walk).emit(lowering, op)
-
-
 KERNELS: dict[str, Kernel] = {
     "bin": binning.emit,
     "bin_stored": stored.emit,
     "bitslice": bitslice.emit,
-    "walk": _walk,
+    "walk": walk.emit,
     "sum_leaves": sums.emit,
     "credit": shap.emit,
     "credit_pairs": shap.emit,

@@ -4,77 +4,90 @@ Leaves are numbered from left to right, so a row's place in a tree is known from
 below it. Only splits on the row's path begin at that leaf when their turn comes.
 
     for each row, with its bins in registers:
-        for each group of 32 trees:
+        for each group of 32 or 64 trees:
             leaf = 0
             for each split of theirs, parents first:
                 if leaf == split.first and bins[split.column] > split.rank:
                     leaf += the leaves on the split's left
 
-That makes several times the tests of a walk, but 32 at once, and none waits for a load.
+That makes several times the tests of a walk, but many at once, and none waits for a load. In
+symmetric trees, one split stands for its whole level.
 """
 
 from __future__ import annotations
+
+from functools import partial
 
 import numpy as np
 
 from ...ir.composites import Splits
 from ...ir.program import Array, Value
-from ...ir.trees import Trees, offsets, runs
+from ...ir.trees import offsets, runs
 from ..codegen.lowering import Lowering
 from ..codegen.memory import Buffer, aligned, packed
-from .sums import shuffle_bytes
+from ..codegen.target import Target
+from . import lookups
 
-LANES, PART = 32, 16  # the bytes of a register, and of a table that one instruction looks up in
 MAX_BLOCK = 16
-STEP_CYCLES = 3  # what a walk takes for each split that it passes
 SIGN = 0x80  # flipped in bins and ranks, since AVX2 compares only signed bytes
 
 
-def suits(lowering: Lowering, splits: Splits) -> bool:
-    """Whether everything fits in bytes, and this would be quicker than walking."""
-    trees, n_columns = splits.trees, len(splits.bins.source)
-    if lowering.block > MAX_BLOCK or not lowering.target.has("avx2") or len(splits.set_column):
-        return False
-    largest = max(splits.bins.n_bins.max(), trees.max_leaves, 2 * n_columns)
-    cycles = _turns(trees).sum() * (3 + -(-n_columns // PART))
-    return bool(largest <= 256 and cycles < STEP_CYCLES * splits.traffic.steps)
+def cycles(lowering: Lowering, splits: Splits) -> float:
+    """About how long a row takes. It is infinite unless everything fits in bytes."""
+    (lanes, part), n_columns = _widths(lowering.target), len(splits.bins.source)
+    largest = max(splits.bins.n_bins.max(), splits.trees.max_leaves, n_columns * 64 // lanes)
+    if lowering.block > MAX_BLOCK or not lowering.target.has("avx2"):
+        return np.inf
+    if largest > 256 or len(splits.set_column):
+        return np.inf
+    return float(_turns(splits, lanes)[1][-1] * (lanes / 10 + -(-n_columns // part)))
 
 
 def emit(lowering: Lowering, op: Value) -> Buffer:
     code, memory, block, splits = lowering.code, lowering.memory, lowering.block, op.attrs["splits"]
-    table, first_turn = packed(_tables, splits)
-    n_groups, n_parts = len(first_turn) - 1, -(-len(splits.bins.source) // PART)
-    leaves = memory.scratch((n_groups * LANES, block), np.uint8)
-    rows = memory.scratch((block, n_parts * PART), np.uint8)
+    lanes, part = _widths(lowering.target)
+    table, first_turn = packed(_tables, splits, lanes)
+    n_groups, n_parts = len(first_turn) - 1, -(-len(splits.bins.source) // part)
+    leaves = memory.scratch((n_groups * lanes, block), np.uint8)
+    rows = memory.scratch((block, n_parts * part), np.uint8)
     lowering.fill(Buffer(rows.address, rows.strides[::-1]), op.operands[0])
 
     for row in code.range(block):
-        own = rows.address() + row * n_parts * PART
-        bins = [(own + n * PART).load(PART) ^ SIGN for n in range(n_parts)]
-        changes = [bins[0], *(a ^ b for a, b in zip(bins[1:], bins, strict=False))]
-        parts = [x.shuffle(np.arange(LANES) % PART) for x in changes]
+        own = rows.address() + row * n_parts * part
+        if part == lanes:
+            bins = [(own + n * part).load(part) ^ SIGN for n in range(n_parts)]
+            look_up = partial(lookups.permute, bins)
+        else:
+            bins = [x ^ SIGN for x in lookups.parts_at(own, n_parts)]
+            look_up = partial(lookups.shuffle_bytes, lookups.changes(bins))
         for group in code.range(n_groups):
             start, stop = ((memory.table(first_turn) + group + end).load() for end in (0, 1))
-            turns, leaf = memory.table(table), code.variable(code.constant(0, np.uint8, LANES))
+            turns, leaf = memory.table(table), code.variable(code.constant(0, np.uint8, lanes))
             for turn in code.range(stop, start):
-                fields = turns + turn * table[0].size
-                column, rank, first, left = ((fields + n * LANES).load(LANES) for n in range(4))
-                right = shuffle_bytes(parts, column).view(np.int8) > rank.view(np.int8)
-                leaf.now += leaf.now.equals(first).select(right.select(left, 0), 0)
-            leaves.store((code.ramp(group * LANES, LANES), row), code.finish(leaf))
+                fields = (turns + (turn * table[0].size + n * lanes) for n in range(len(table[0])))
+                column, rank, left, *first = (field.load(lanes) for field in fields)
+                step = (look_up(column).view(np.int8) > rank.view(np.int8)).select(left, 0)
+                leaf.now += leaf.now.equals(*first).select(step, 0) if first else step
+            leaves.store((code.ramp(group * lanes, lanes), row), code.finish(leaf))
     return leaves
 
 
-def _turns(trees: Trees) -> Array:
-    """For each group, the most splits that one of its trees has."""
-    return np.maximum.reduceat(trees.n_splits, np.arange(0, len(trees), LANES))
+def _widths(target: Target) -> tuple[int, int]:
+    """The trees in a register, and the bins that one instruction looks up in."""
+    return (64, 64) if target.has("avx512vbmi") else (32, lookups.PART)
 
 
-def _tables(splits: Splits) -> tuple[Array, Array]:
+def _turns(splits: Splits, lanes: int) -> tuple[Array, Array]:
+    """How many each tree takes, and where each group's begin."""
+    counts = splits.trees.depths if splits.symmetric else splits.trees.n_splits
+    return counts, offsets(np.maximum.reduceat(counts, np.arange(0, len(counts), lanes)))
+
+
+def _tables(splits: Splits, lanes: int) -> tuple[Array, Array]:
     """(turns, fields, lanes), in which zeros change no leaf; and where each group's turns begin."""
-    trees = splits.trees
-    first_turn, (tree, place) = offsets(_turns(trees)), runs(trees.n_splits)
-    fields = [splits.column, splits.rank ^ SIGN, trees.first, trees.middle - trees.first]
-    table = aligned((first_turn[-1], len(fields), LANES), np.uint8)
-    table[first_turn[tree // LANES] + place, :, tree % LANES] = np.stack(fields, axis=1)
+    trees, (counts, first_turn) = splits.trees, _turns(splits, lanes)
+    fields = np.stack([splits.column, splits.rank ^ SIGN, trees.middle - trees.first, trees.first])
+    fields = fields[:3, trees.first == 0] if splits.symmetric else fields
+    table, (tree, place) = aligned((first_turn[-1], len(fields), lanes), np.uint8), runs(counts)
+    table[first_turn[tree // lanes] + place, :, tree % lanes] = fields.T
     return table, first_turn

@@ -27,7 +27,7 @@ from ..codegen.lowering import Lowering
 from ..codegen.memory import Buffer, aligned, packed, records
 from . import circuit, paths
 from .circuit import ALWAYS, NEVER
-from .sums import permute
+from .lookups import permute
 
 WORD = np.dtype(np.uint64)
 UNROLL = 4
