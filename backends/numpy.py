@@ -31,6 +31,7 @@ OPS: dict[str, Callable[..., Array]] = {
     "sqrt": np.sqrt,
     "and": np.bitwise_and,
     "or": np.bitwise_or,
+    "merge": np.bitwise_or,
     "xor": np.bitwise_xor,
     "shift_left": np.left_shift,
     "shift_right": np.right_shift,
@@ -51,8 +52,8 @@ OPS: dict[str, Callable[..., Array]] = {
     "sum": _sum,
     "max": lambda x: x.max(axis=0),
     "parity": lambda x: np.bitwise_xor.reduce(x, axis=0),
-    "pack": lambda x: np.packbits(x, axis=-1),
-    "unpack": lambda x, like: np.unpackbits(x, axis=-1, count=like.shape[-1]),
+    "pack": lambda x: np.packbits(x, axis=-1, bitorder="little"),
+    "unpack": lambda x, like: np.stack(x, -1).reshape(*x.shape[1:-1], -1)[..., : like.shape[-1]],
 }
 
 

@@ -15,13 +15,20 @@ from . import cores
 from .base import Executable
 
 
-def spread(run: Executable, rows: int, n_threads: int | None) -> Executable:
-    """Wrap a function that works `rows` rows at a time, and that threads may share."""
+def spread(
+    run: Executable, rows: int, n_threads: int | None, any_count: bool = False
+) -> Executable:
+    """Wrap a function that works `rows` rows at a time, and that threads may share.
+
+    With `any_count`, fewer rows take less time, so shares need not be whole chunks.
+    """
     threads = n_threads or cores.available()
 
     def run_all(*inputs: Array) -> list[Array]:
         count = len(inputs[0])
-        share = -(-count // (rows * threads)) * rows
+        share = (
+            max(-(-count // threads), rows) if any_count else -(-count // (rows * threads)) * rows
+        )
         if count <= share:
             return list(run(*inputs))
         first, *others = ([x[at : at + share] for x in inputs] for at in range(0, count, share))

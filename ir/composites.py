@@ -22,7 +22,8 @@ from .traffic import Traffic
 from .trees import Trees
 
 CREDITS = frozenset({"credit", "credit_pairs", "credit_counted", "credit_deep"})
-COMPOSITES = frozenset({"find_leaves", "bin", "walk", "bitslice", "sum_leaves", "shap", *CREDITS})
+COMPOSITES = CREDITS | {"find_leaves", "bin", "walk", "sum_leaves", "shap"}
+COMPOSITES |= {"bitslice", "turns", "leaf_of_path"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,11 @@ class Splits:
     def symmetric(self) -> bool:
         return self.trees.is_symmetric(self.column, self.rank, self.category_set)
 
+    @property
+    def by_paths(self) -> bool:
+        """Whether `bitslice` gives each row's path in the padded tree, and not its leaf."""
+        return self.trees.nearly_perfect and not self.symmetric
+
     def __str__(self) -> str:
         return f"{len(self.trees):,} trees, {len(self.column):,} splits, depth {self.trees.depth}"
 
@@ -113,6 +119,20 @@ def _leaves(binned: Type, *, splits: Splits) -> Type:
     expect(binned.dtype == np.int32, "bins must be int32")
     expect(binned.shape[:-1] == (len(splits.bins.source),), "the splits read other columns")
     return Type(np.int32, (len(splits.trees), binned.shape[1]))
+
+
+@rule("turns")
+def _turns(tests: Type, places: Type) -> Type:
+    """Masks, and the one at each place of each padded tree, give `masks.turns`, deepest first."""
+    expect(tests.dtype == np.uint8 and places.dtype == np.int32, "it takes masks and their places")
+    n_places, n_trees = places.sized(0)
+    return Type(np.uint8, (n_places.bit_length(), n_trees, tests.shape[-1]))
+
+
+@rule("leaf_of_path")
+def _leaf_of_path(paths: Type, *, trees: Trees) -> Type:
+    expect(paths.dtype == np.int32 and paths.shape[:-1] == (len(trees),), "it takes trees' paths")
+    return paths
 
 
 @rule("sum_leaves")

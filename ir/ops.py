@@ -36,6 +36,7 @@ ARITHMETIC = {
     "and": (BITS, False),
     "or": (BITS, False),
     "xor": (BITS, False),
+    "merge": (("uint8",), False),
     "shift_left": (("uint8",), False),  # by 0 to 7
     "shift_right": (("uint8",), False),
     "greater": (("uint8", *NUMBERS), True),
@@ -198,7 +199,8 @@ def _pack(x: Type) -> Type:
 @rule("unpack")
 def _unpack(x: Type, like: Type) -> Type:
     expect(x.dtype == np.uint8 and x.shape[-1] == _packed(like.shape[-1]), "it takes packed rows")
-    return Type(np.uint8, (*x.shape[:-1], like.shape[-1]))
+    expect(len(x.shape) > 1 and x.shape[0] == 8, "it takes a byte for each bit")
+    return Type(np.uint8, (*x.shape[1:-1], like.shape[-1]))
 
 
 def _packed(rows: int | Dim) -> int | Dim:
@@ -296,13 +298,18 @@ def parity(x: Value) -> Value:
     return make("parity", x)
 
 
+def merge(a: Value, b: Value) -> Value:
+    """OR, of masks that have no row in common. So a back end may add them."""
+    return make("merge", a, b)
+
+
 def pack(x: Value) -> Value:
     """Store one bit per row. Which bit is the back end's affair: only use bitwise ops on it."""
     return make("pack", x)
 
 
 def unpack(x: Value, like: Value) -> Value:
-    """Undo `pack`, giving a uint8 of 0 or 1 for each row of `like`."""
+    """(8, ..., n/8) to (..., n). A row that `pack` puts in bit `j` gets its byte of `x[j]`."""
     return make("unpack", x, like)
 
 

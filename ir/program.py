@@ -221,6 +221,15 @@ class Program:
         rows = self.inputs[0].shape[0]
         return None if isinstance(rows, Dim) else rows
 
+    @property
+    def masks(self) -> set[Value]:
+        """The values that hold packed rows, in words of whatever size a back end likes."""
+        found: set[Value] = set()
+        for op in self.ops:
+            if op.name == "pack" or (op.name != "unpack" and not found.isdisjoint(op.operands)):
+                found.add(op)
+        return found
+
     def last_uses(self) -> dict[Value, list[Value]]:
         """For each op, the computed values that nothing needs after it."""
         last = {x: op for op in self.ops for x in op.operands if x.operands}

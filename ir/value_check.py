@@ -38,7 +38,7 @@ class ValueCheck:
 
     @cached_property
     def limits(self) -> Array | None:
-        """(columns, 3): the lowest value, the highest, and 1 if NaN is refused. Or it is not all."""
+        """(columns, 3): the lowest value, the highest, and 1 if NaN is refused, if that is all."""
         each = np.stack([self._low, self._high, self._refuses_nan], axis=1)
         return None if self._with_holes else np.resize(each, (len(self._labels), 3))
 

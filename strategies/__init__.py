@@ -13,7 +13,7 @@ from ..ir.composites import Splits
 from ..ir.ensemble import Ensemble
 from ..ir.program import Program, Value, make
 from ..ir.shap import Game
-from . import binning, bitslice, leaves, lookup, shap, shap_background, traversal
+from . import binning, bitslice, leaves, lookup, paths, shap, shap_background, traversal
 from .choice import ALL, Plan
 from .division import Division
 
@@ -22,6 +22,8 @@ DEFINITIONS: dict[str, Callable[..., Value]] = {
     "bin": binning.define,
     "walk": traversal.define,
     "bitslice": bitslice.define,
+    "turns": bitslice.define_turns,
+    "leaf_of_path": paths.define,
     "sum_leaves": leaves.define,
     "credit": shap.define,
     "credit_pairs": shap.define,
@@ -39,8 +41,12 @@ def lower(program: Program, plan: Plan, kernels: Set[str] = frozenset()) -> Prog
         division = divisions.get(ensemble) or Division(ensemble, {plan.strategy: ensemble})
         return division.find_leaves(partial(_find_leaves, features))
 
-    program = passes.expand(program, {"find_leaves": find_leaves, "shap": _shap})
-    return passes.expand(program, {k: v for k, v in DEFINITIONS.items() if k not in kernels})
+    chosen = {"find_leaves": find_leaves, "sum_leaves": paths.sum_by_paths, "shap": _shap}
+    program = passes.expand(program, chosen)
+    defined = {name: define for name, define in DEFINITIONS.items() if name not in kernels}
+    while any(op.name in defined for op in program.ops):
+        program = passes.expand(program, defined)
+    return program
 
 
 def _find_leaves(features: Value, strategy: str, ensemble: Ensemble) -> Value:

@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from ..ir import ops
+from ..ir import masks, ops
 from ..ir.composites import Splits
 from ..ir.costs import Costs
 from ..ir.ensemble import Ensemble
@@ -24,10 +24,14 @@ from ..ir.trees import Trees, offsets, runs
 from .decisions import in_set
 
 ALWAYS, NEVER = 0, 1  # two tests that every table of tests begins with
+HALVINGS = 2  # of a bin into digits; fixed, so that the op count does not follow the bins
 
 
 def find_leaves(binned: Value, splits: Splits) -> Value:
-    return make("bitslice", binned, splits=splits)
+    found = make("bitslice", binned, splits=splits)
+    if not splits.by_paths:
+        return found
+    return make("leaf_of_path", ops.end_stage(found), trees=splits.trees)
 
 
 def table_bytes(trees: Trees) -> float:
@@ -56,40 +60,58 @@ def define(binned: Value, splits: Splits) -> Value:
     if splits.symmetric:
         split = trees.split_per_bit()
         return _numbers(ops.take(tests, np.where(split < 0, NEVER, test[split])), binned)
+    if splits.by_paths:
+        split = np.hstack(trees.padded()[:-1]).T
+        places = constant(np.where(split < 0, NEVER, test[split.clip(0)]), np.int32)
+        return _numbers(ops.end_stage(make("turns", tests, places)), binned)
     past, order = _pass_down(tests, test, trees)
     return _numbers(_binary(_gray_planes(past, order, trees)), binned)
 
 
 def _make_tests(binned: Value, splits: Splits) -> tuple[Value, Array]:
-    """The distinct tests (tests, n/8), and each split's place among them.
-
-    A bin is split into two digits. Only the digits are compared row by row; a test is then logic
-    on three of those results, on eight rows at a time.
-    """
-    n_bins = int(splits.bins.n_bins.max())
-    numeric = splits.category_set < 0
-    bounds = splits.column[numeric].astype(np.int64) * n_bins + splits.rank[numeric]
-    distinct, number = np.unique(bounds, return_inverse=True)
-    column = np.concatenate([[0, 0], distinct // n_bins])
-    radix = math.isqrt(n_bins) + 1
-    upper, lower = np.divmod(np.concatenate([[-1, n_bins], distinct % n_bins]), radix)
-
-    def exceeds(digit: Value, *limits: Array) -> list[Value]:
-        keys = column * (radix + 3) + np.stack(limits) + 2  # no limit is below -2 or above radix
-        pairs, index = np.unique(keys.ravel(), return_inverse=True)
-        bits = ops.pack(ops.take(digit, pairs // (radix + 3)) > pairs[:, None] % (radix + 3) - 2)
-        return [ops.take(bits, each) for each in index.reshape(keys.shape)]
-
-    high = binned // radix
-    above, not_below = exceeds(high, upper, upper - 1)
-    tests = above | (not_below & exceeds(binned - high * radix, lower)[0])
-    test = splits.category_set + len(column)
-    test[numeric] = number + 2
+    """The distinct tests (tests, n/8), and each split's place among them."""
+    n_bins, numeric = int(splits.bins.n_bins.max()), splits.category_set < 0
+    column = np.append([0, 0], splits.column[numeric]).astype(np.int64)
+    rank = np.append([-1, n_bins], splits.rank[numeric])  # `ALWAYS` and `NEVER` come first
+    tests, place = _exceeds(binned, n_bins, column, rank, HALVINGS)
+    test = splits.category_set + tests.type.sized(0)[0]
+    test[numeric] = place[2:]
     if len(splits.set_column):
         first_byte = ops.per_item(splits.first_byte[:-1], np.int32)
         member = in_set(ops.take(binned, splits.set_column), first_byte, constant(splits.members))
         tests = ops.concat(tests, ops.pack(member))
     return ops.end_stage(tests), test
+
+
+def _exceeds(
+    x: Value, size: int, column: Array, limit: Array, halvings: int
+) -> tuple[Value, Array]:
+    """The distinct masks `x[column] > limit`, and each one's place. `x` is from 0 up to `size`.
+
+    A number is split into two digits, and so are those. Only the last digits are compared row by
+    row; a test is then logic on their results, on eight rows at a time.
+    """
+    keys = np.select([limit < 0, limit >= size - 1], [ALWAYS, NEVER], column * size + limit + 2)
+    keys, place = np.unique(keys, return_inverse=True)
+    column, limit = np.divmod(np.maximum(keys - 2, 0), size)
+    limit = np.select([keys == ALWAYS, keys == NEVER], [-1, size], limit)
+    if not halvings:
+        return ops.pack(ops.take(x, column) > limit[:, None]), place
+    radix = 1 << ((size - 1).bit_length() + 1) // 2
+    high, (upper, lower) = x // radix, np.divmod(limit, radix)
+    both = np.tile(column, 2), np.concatenate([upper, upper - 1])
+    highs, at = _exceeds(high, -(-size // radix), *both, halvings - 1)
+    above, not_below = (ops.take(highs, half) for half in np.split(at, 2))
+    lows, at = _exceeds(x - high * radix, radix, column, lower, halvings - 1)
+    return above | (not_below & ops.take(lows, at)), place
+
+
+def define_turns(tests: Value, places: Value) -> Value:
+    """`turns`, a place at a time, so that what each op reads and writes stays in the cache."""
+    table = places.attrs["array"]
+    depth = len(table).bit_length()
+    made = masks.turns(depth, lambda place: ops.take(tests, table[[place]]), ops.merge)
+    return ops.concat(*reversed(made))
 
 
 def _pass_down(tests: Value, test: Array, trees: Trees) -> tuple[Value, Array]:
@@ -139,9 +161,16 @@ def _numbers(planes: Value, like: Value) -> Value:
     n_bits = planes.type.sized(0)[0]
 
     def byte(start: int) -> Value:
-        bit = np.arange(start, min(start + 8, n_bits))
-        some = planes if n_bits <= 8 else ops.take(planes, bit)
-        return ops.cast(ops.parity(ops.unpack(some, like) << bit[:, None, None] % 8), np.int32)
+        """A missing plane is stood in for by another, whose bit is then cleared."""
+        bits, order, count = planes, np.arange(8), min(n_bits - start, 8)
+        place = np.minimum(start + order, n_bits - 1)  # of each plane, in `bits`
+        for shift, keep in masks.SWAPS:
+            halves = order[order & shift == 0], order[order & shift > 0]
+            low, high = (ops.take(bits, place[half]) for half in halves)
+            bits = ops.concat(*masks.swapped(low, high, shift, keep))
+            place = np.concatenate(halves).argsort()
+        found = ops.unpack(ops.take(bits, place), like)
+        return ops.cast(found if count == 8 else found & (1 << count) - 1, np.int32)
 
     number = byte(0)
     for start in range(8, n_bits, 8):

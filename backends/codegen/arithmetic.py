@@ -75,6 +75,7 @@ OPS: dict[str, Callable[..., Reg]] = {
     "sqrt": sqrt,
     "and": operator.and_,
     "or": operator.or_,
+    "merge": operator.or_,
     "xor": operator.xor,
     "shift_left": lambda a, b: a << (b & 7),
     "shift_right": lambda a, b: a >> (b & 7),

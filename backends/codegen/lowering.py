@@ -160,8 +160,7 @@ class Lowering:
         return functools.reduce(operator.or_, (bit << place for place, bit in enumerate(bits)))
 
     def _unpack(self, op: Value, index: Index, x: Value, like: Value) -> Reg:
-        byte = self.element(x, (*index[:-1], index[-1] >> 3))
-        return (byte >> (index[-1] & 7).astype(np.uint8)) & 1
+        return self.element(x, (index[-1] & 7, *index[:-1], index[-1] >> 3))
 
     def _sum(self, op: Value, index: Index, x: Value) -> Reg:
         return self._fold(op, index, x, -0.0, lambda k, s: s + self.element(x, (k, *index)))

@@ -32,7 +32,6 @@ from . import (
 )
 from .jit import MachineCode
 
-
 KERNELS: dict[str, Kernel] = {
     "bin": binning.emit,
     "bin_stored": stored.emit,

@@ -19,13 +19,14 @@ from functools import partial
 
 import numpy as np
 
+from ...ir import masks as logic
 from ...ir.composites import Splits
 from ...ir.program import Array, Value
 from ...ir.trees import offsets, runs
 from ..codegen.builder import INDEX, Number, Pointer, Reg, narrowest
 from ..codegen.lowering import Lowering
 from ..codegen.memory import Buffer, aligned, packed, records
-from . import circuit, paths
+from . import circuit
 from .circuit import ALWAYS, NEVER
 from .lookups import permute
 
@@ -101,9 +102,8 @@ class Kernel:
         if self.splits.symmetric:
             for tree, record in self._each(packed(_symmetric_table, self.splits, self.words)):
                 self._number([self.masks + place for place in record.fields()], leaves, tree)
-        elif trees.nearly_perfect:
+        elif self.splits.by_paths:
             self._choose_turns(leaves)
-            return paths.Paths(leaves.address, leaves.strides, trees, self.memory)
         else:
             self._pass_down(leaves)
         return leaves
@@ -113,9 +113,7 @@ class Kernel:
         for tree in self.code.range(len(table)):
             own = self.memory.table(table) + tree * table.shape[1]
             for at in self.code.range(self.width, step=self.part):
-                masks = self.masks.skip(at)
-                places = ((own + i).load() for i in range(table.shape[1]))
-                turns = paths.turns(depth, ((masks + x).load(self.part // 8) for x in places))
+                turns = logic.turns(depth, partial(self._load_part, own, at))
                 self._store_numbers(turns[::-1], leaves, tree, at)
 
     def _pass_down(self, leaves: Buffer) -> None:
@@ -198,6 +196,9 @@ class Kernel:
     def _load(self, masks: Pointer, offset: Number) -> Reg:
         return (masks + offset).load(self.words)
 
+    def _load_part(self, offsets: Pointer, at: Reg, place: int) -> Reg:
+        return (self.masks.skip(at) + (offsets + place).load()).load(self.part // 8)
+
     def _each(self, table: Array) -> Iterator[tuple[Reg, Pointer]]:
         start = self.memory.table(table)
         return ((i, start + i) for i in self.code.range(len(table)))
@@ -218,11 +219,9 @@ def _byte(place: int, x: Reg) -> Reg:
 def _transpose_bits(x: list[Reg]) -> list[Reg]:
     """In every byte at once: bit `j` of `x[i]` changes places with bit `i` of `x[j]`."""
     x = list(x)
-    for shift, pattern in ((4, 0x0F), (2, 0x33), (1, 0x55)):
-        keep = pattern * 0x0101010101010101
+    for shift, keep in logic.SWAPS:
         for i in (i for i in range(8) if not i & shift):
-            change = ((x[i] >> shift) ^ x[i + shift]) & keep
-            x[i], x[i + shift] = x[i] ^ (change << shift), x[i + shift] ^ change
+            x[i], x[i + shift] = logic.swapped(x[i], x[i + shift], shift, keep * 0x0101010101010101)
     return x
 
 

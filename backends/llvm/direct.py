@@ -64,7 +64,9 @@ def function(
 ) -> Callable[[Array], Any]:
     """`limits` is as in `ValueCheck.limits`. The function keeps all that it reads alive."""
     directory = np.array([table.ctypes.data for table in tables], np.uint64)
-    layout = ctypes.create_string_buffer(b"N" if sum(wanted) == 1 else b"[%b]" % (b"N" * sum(wanted)))
+    layout = ctypes.create_string_buffer(
+        b"N" if sum(wanted) == 1 else b"[%b]" % (b"N" * sum(wanted))
+    )
     name = ctypes.create_string_buffer(b"predict")
     definition = np.array([ctypes.addressof(name), code.addresses[NAME], METH_O, 0], np.uint64)
     addresses = [directory.ctypes.data, id(None), id(np.ndarray), ctypes.addressof(layout)]

@@ -44,7 +44,9 @@ def form_for(lowering: Lowering, table: LeafValues, dtype: np.dtype[Any]) -> For
         return Form(64, 64, 2)
     if has("avx512vbmi") and most_leaves <= 256:
         return Form(64, 64, 1)
-    return Form(32, lookups.PART, 1) if has("avx2") and most_leaves * dtype.itemsize <= 256 else None
+    return (
+        Form(32, lookups.PART, 1) if has("avx2") and most_leaves * dtype.itemsize <= 256 else None
+    )
 
 
 def emit(lowering: Lowering, op: Value, leaves: Buffer, table: LeafValues, form: Form) -> Buffer:

@@ -1,7 +1,7 @@
 """The kernel for `sum_leaves`. Each row's terms are added in model order, as the source adds them.
 
-Where the CPU allows, small trees go to `permuted_sums`. Other values are loaded row by row, which is
-faster than a gather on most CPUs.
+Where the CPU allows, small trees go to `permuted_sums`. Other values are loaded row by row, which
+is faster than a gather on most CPUs.
 
     by loads:     for each batch of trees, and few rows: for each tree: sums += values[leaf]
     by leaf:      for each tree and row: for each part of the leaf that is not 0: scores += part
@@ -19,7 +19,7 @@ from ...ir.trees import offsets, runs
 from ..codegen.builder import INDEX, narrowest
 from ..codegen.lowering import Lowering
 from ..codegen.memory import Buffer, aligned, packed, records
-from . import paths, permuted_sums
+from . import permuted_sums
 
 ROWS = 16  # whose sums are kept in registers
 BATCH = 16  # trees whose values are kept in the first-level cache
@@ -33,9 +33,6 @@ def emit(lowering: Lowering, op: Value) -> Buffer:
     if table.values.shape[1] >= WIDE:
         return _by_leaf(lowering, op)
     leaves = lowering.buffer(op.operands[0])
-    if isinstance(leaves, paths.Paths):
-        table = packed(paths.by_path, table, leaves.trees)
-        leaves = Buffer(leaves.address, leaves.strides)
     if form := permuted_sums.form_for(lowering, table, op.dtype):
         return permuted_sums.emit(lowering, op, leaves, table, form)
     return _by_loads(lowering, op, leaves, table)
@@ -151,5 +148,3 @@ def _batches(table: LeafValues, dtype: np.dtype[Any], short: bool) -> tuple[Any,
     terms = records(tree=tree, first_leaf=first * coded, value=value)
     batches = records(begin=begin, end=np.append(begin[1:], len(tree)), score=score[begin])
     return values, codes, terms, batches
-
-

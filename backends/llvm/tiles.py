@@ -105,7 +105,10 @@ def _tables(splits: Splits, permutes: bool) -> tuple[Array, Array, Array, dict[i
     for number, lines in zip(set_columns, np.split(sets, first_bin[1:]), strict=False):
         for lane in range(EXITS):
             tile = np.flatnonzero((category_set[:, lane] >= 0) & (column[:, lane] == number))
-            byte = splits.first_byte[category_set[tile, lane]] + np.arange(0, len(lines), 8)[:, None] // 8
+            byte = (
+                splits.first_byte[category_set[tile, lane]]
+                + np.arange(0, len(lines), 8)[:, None] // 8
+            )
             bits = np.unpackbits(splits.members[byte], 0, len(lines), "little")
             lines[:, tile] |= bits.astype(np.uint16) << lane
     first_bins = dict(zip(set_columns.tolist(), first_bin.tolist(), strict=False))

@@ -40,7 +40,8 @@ class OnnxBackend(Backend):
             return session.run(None, dict(zip(labels, arrays, strict=True)))
 
         threads = self.n_threads if self.device == "cpu" else 1
-        return parallel.spread(driver.chunked(run, program, chunk_rows), chunk_rows, threads)
+        chunked = driver.chunked(run, program, chunk_rows)
+        return parallel.spread(chunked, chunk_rows, threads, any_count=program.rows is None)
 
     def _session(self, program: Program) -> Any:
         from .graph import Graph

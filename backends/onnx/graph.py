@@ -1,4 +1,7 @@
-"""A program as an ONNX model, in standard ops that ONNX Runtime has kernels for."""
+"""A program as an ONNX model, in standard ops that ONNX Runtime has kernels for.
+
+Its bit operations take one item at a time, so masks are held in 64-bit words.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,6 @@ from . import trees
 
 OPSET, IR_VERSION = 18, 8  # the first with bitwise ops
 MAX_BYTES = 2**31 - 2**24  # of tables: protobuf's limit, less room for the nodes
-BITS = np.arange(8, dtype=np.uint8)[:, None]
 
 
 class Graph:
@@ -32,10 +34,11 @@ class Graph:
         _check_size(program)
         self.names |= {x: self.constant(x.attrs["array"]) for x in program.constants}
         rows = self.add("Shape", self.names[program.inputs[0]], end=1)
-        packed = self.add("Div", self.add("Add", rows, self.ints(7)), self.ints(8))
-        self.sizes = {Dim.ROWS: rows, Dim.PACKED: packed}
+        packed = self.add("Div", self.add("Add", rows, self.ints(63)), self.ints(64))
+        self.sizes, masks = {Dim.ROWS: rows, Dim.PACKED: packed}, program.masks
         for op in program.ops:
-            self.names[op] = OPS[op.name](self, op, *(self.names[x] for x in op.operands))
+            emit = ON_MASKS.get(op.name, OPS[op.name]) if op in masks else OPS[op.name]
+            self.names[op] = emit(self, op, *(self.names[x] for x in op.operands))
 
     def add(self, kind: str, *operands: str, **attrs: Any) -> str:
         name = f"{kind}_{len(self.nodes)}"  # ONNX Runtime before 1.22 confuses nameless nodes
@@ -64,7 +67,9 @@ class Graph:
         self.outputs.append(_describe(name, dtype, shape))
 
     def model(self) -> Any:
-        graph = helper.make_graph(self.nodes, "treefold", self.inputs, self.outputs, self.tables)
+        read = {name for node in self.nodes for name in node.input}
+        tables = [table for table in self.tables if table.name in read]
+        graph = helper.make_graph(self.nodes, "treefold", self.inputs, self.outputs, tables)
         opsets, version = [helper.make_opsetid("", OPSET)], IR_VERSION
         if any(node.domain == trees.DOMAIN for node in self.nodes):
             opsets.append(helper.make_opsetid(trees.DOMAIN, trees.OPSET))
@@ -154,24 +159,53 @@ def _sum(graph: Graph, op: Value, x: str) -> str:
 
 
 def _pack(graph: Graph, op: Value, x: str) -> str:
-    """With W bytes, row r is bit r // W of byte r % W, so every op runs along whole lines."""
-    *leading, width = op.shape
-    room = graph.add("Mul", graph.shape([width]), graph.ints(8))
-    spare = graph.add("Sub", room, graph.shape(op.operands[0].shape[-1:]))
+    """With W words, row r is in word r % W: in bit r // W // 8 of its byte r // W % 8."""
+    leading, width = op.shape[:-1], graph.sizes[Dim.PACKED]
+    room = graph.add("Mul", width, graph.ints(64))
+    spare = graph.add("Sub", room, graph.sizes[Dim.ROWS])
     pads = graph.add("Concat", graph.ints(*[0] * (2 * len(leading) + 1)), spare, axis=0)
-    x = graph.reshape(graph.add("Pad", graph.cast(x, np.uint8), pads), *leading, 8, width)
-    x = graph.add("BitShift", x, graph.constant(BITS), direction="LEFT")
-    return _by_halves(graph, "BitwiseOr", x, -2, 8)
+    x = graph.add("Pad", graph.cast(graph.cast(x, np.uint8), np.float32), pads)
+    bit, byte = np.divmod(np.arange(64), 8)
+    worth = (np.arange(8)[:, None] == byte) * np.float32(2) ** bit
+    x = graph.reshape(x, *leading, 64, Dim.PACKED)
+    x = graph.cast(graph.add("MatMul", graph.constant(worth.astype(np.float32)), x), np.uint64)
+    x = graph.add("BitShift", x, _byte_shifts(graph), direction="LEFT")
+    return _by_halves(graph, "Add", graph.cast(x, np.int64), -2, 8)
 
 
 def _unpack(graph: Graph, op: Value, x: str, like: str) -> str:
-    x = graph.add("Unsqueeze", x, graph.ints(-2))
-    x = graph.add("BitShift", x, graph.constant(BITS), direction="RIGHT")
-    room = graph.add("Mul", graph.shape(op.operands[0].shape[-1:]), graph.ints(8))
+    x = graph.cast(x, np.uint64)  # only unsigned numbers can be shifted, and only signed ones added
+    words = (graph.add("Gather", x, graph.constant(np.int64(bit))) for bit in range(8))
+    parts, shifts = [], _byte_shifts(graph)
+    for each in words:
+        each = graph.add("Unsqueeze", each, graph.ints(-2))
+        parts.append(graph.cast(graph.add("BitShift", each, shifts, direction="RIGHT"), np.uint8))
+    room = graph.add("Mul", graph.sizes[Dim.PACKED], graph.ints(64))
     shape = graph.add("Concat", graph.shape(op.shape[:-1]), room, axis=0)
-    x = graph.add("Reshape", x, shape, allowzero=1)
-    x = graph.add("Slice", x, graph.ints(0), graph.shape(op.shape[-1:]), graph.ints(-1))
-    return graph.add("BitwiseAnd", x, graph.constant(np.uint8(1)))
+    x = graph.add("Reshape", graph.add("Concat", *parts, axis=-2), shape, allowzero=1)
+    return graph.add("Slice", x, graph.ints(0), graph.sizes[Dim.ROWS], graph.ints(-1))
+
+
+def _spread(byte: int) -> Any:
+    return np.full(8, byte, np.uint8).view(np.int64)[0]
+
+
+def _byte_shifts(graph: Graph) -> str:
+    return graph.constant(np.arange(0, 64, 8, dtype=np.uint64)[:, None])
+
+
+def _in_each_byte(graph: Graph, op: Value, a: str, b: str) -> str:
+    """Logic on masks. A number is spread over the word, and no bit is shifted out of its byte."""
+    number = int(op.operands[1].attrs["array"]) if op.operands[1].name == "constant" else None
+    kind = f"Bitwise{op.name.title()}"
+    if number is not None and op.name.startswith("shift"):
+        side = op.name.removeprefix("shift_").upper()
+        a = graph.add(
+            "BitShift", graph.cast(a, np.uint64), graph.constant(np.uint64(number)), direction=side
+        )
+        a = graph.cast(a, np.int64)
+        kind, number = "BitwiseAnd", 255 >> number if side == "RIGHT" else 255 << number & 255
+    return graph.add(kind, a, b if number is None else graph.constant(_spread(number)))
 
 
 def _tree_operator(graph: Graph, op: Value, features: str) -> str:
@@ -193,6 +227,7 @@ OPS: dict[str, Callable[..., str]] = {
     "sqrt": _plain("Sqrt"),
     "and": _logic("And"),
     "or": _logic("Or"),
+    "merge": _plain("BitwiseOr"),
     "xor": _logic("Xor"),
     "shift_left": _plain("BitShift", direction="LEFT"),
     "shift_right": _plain("BitShift", direction="RIGHT"),
@@ -215,4 +250,10 @@ OPS: dict[str, Callable[..., str]] = {
     "pack": _pack,
     "unpack": _unpack,
     "tree_operator": _tree_operator,
+}
+#: Those that differ where the result is a mask.
+ON_MASKS: dict[str, Callable[..., str]] = {
+    **dict.fromkeys(["and", "or", "xor", "shift_left", "shift_right"], _in_each_byte),
+    "merge": _plain("Add"),  # which takes a vector at a time
+    "reshape": lambda graph, op, x: graph.reshape(x, *op.shape[:-1], Dim.PACKED),
 }

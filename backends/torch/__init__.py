@@ -17,13 +17,13 @@ from ...ir.program import Program, Value
 from .. import driver
 from ..base import Backend, Executable
 from .graph import Lowering, packs, torch_dtype
+from .words import WordLowering
 
 
 class TorchBackend(Backend):
     name = "torch"
     costs = Costs(step=3, perfect_step=2, product=0.03, split=0.05, category_set=3, tree=3, op=5000)
     takes_tensors = True
-    overwrites = True  # whether ops reuse their operands' memory, which is still in the cache
 
     def __init__(self, device: str, n_threads: int | None) -> None:
         super().__init__(device, n_threads)
@@ -52,7 +52,7 @@ class TorchBackend(Backend):
         if self.place.type == "mps" and any(x.dtype == np.float64 for x in program.values):
             raise OptionError("Device 'mps' lacks float64. Use precision='float32' and such input.")
         driver.keep_freed_memory()
-        lowering = Lowering(program, self.adds_in_order, self.overwrites)
+        lowering = self.lowering(program, chunk_rows)
         module = lowering.module(tuple(lowering.outputs())).to(self.place)
         run = self.prepare(module, program, chunk_rows)
         padded = chunk_rows if self.pads or program.rows else None
@@ -73,6 +73,10 @@ class TorchBackend(Backend):
             return [output.numpy() for output in outputs] if arrays else outputs
 
         return run_all
+
+    def lowering(self, program: Program, chunk_rows: int) -> Lowering:
+        """Ops reuse their operands' memory, which is still in the cache."""
+        return Lowering(program, self.adds_in_order, overwrites=True)
 
     def prepare(self, module: Any, program: Program, chunk_rows: int) -> Callable[..., Any]:
         """The function that runs the module on one chunk."""
@@ -121,16 +125,13 @@ class InductorBackend(TorchBackend):
     name = "torch.compile"
     # Matrix products are the one op that is not fused.
     costs = replace(TorchBackend.costs, step=2.5, perfect_step=2, product=1, op=0)
+    kernels = frozenset({"turns"})
     pads = True
-    overwrites = False  # the compiler plans its own memory
     compiles_slowly = True
     max_depth = 64
 
-    def __init__(self, device: str, n_threads: int | None) -> None:
-        super().__init__(device, n_threads)
-        # Without AVX-512, its loops over bytes are several times slower than eager torch's.
-        if self.place.type == "cpu" and torch.backends.cpu.get_cpu_capability() != "AVX512":
-            self.costs = replace(self.costs, split=0.5)
+    def lowering(self, program: Program, chunk_rows: int) -> Lowering:
+        return WordLowering(program, self.adds_in_order, chunk_rows)
 
     def shared_outputs(self, wanted: str, outputs: tuple[str, ...]) -> tuple[str, ...]:
         """Every call computes them all, and the leaves are too large to give unasked."""

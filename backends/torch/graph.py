@@ -30,6 +30,7 @@ OPS: dict[str, Callable[..., Tensor]] = {
     "log": torch.log,
     "and": torch.bitwise_and,
     "or": torch.bitwise_or,
+    "merge": torch.bitwise_or,
     "xor": torch.bitwise_xor,
     "shift_left": torch.bitwise_left_shift,
     "shift_right": torch.bitwise_right_shift,
@@ -45,6 +46,7 @@ OPS: dict[str, Callable[..., Tensor]] = {
 
 #: Ops whose operands may change places, and which can leave their result in one of them.
 IN_PLACE = {"and": "bitwise_and_", "or": "bitwise_or_", "xor": "bitwise_xor_", "add": "add_"}
+IN_PLACE["merge"] = IN_PLACE["or"]
 
 
 def torch_dtype(dtype: np.dtype[Any]) -> Any:
@@ -101,15 +103,17 @@ class Lowering:
     def outputs(self) -> list[Tensor]:
         """Emit the program's ops."""
         for op in self.program.ops:
-            spare = [x for x in op.operands if x in self.spare and x.type == op.type]
-            if op.name in IN_PLACE and spare:
-                (other,) = (x for x in op.operands if x is not spare[0])
-                self.known[op] = getattr(self.read(spare[0]), IN_PLACE[op.name])(self.read(other))
-            elif op.name in OPS:
-                self.known[op] = OPS[op.name](*map(self.read, op.operands))
-            else:
-                self.known[op] = getattr(self, f"_{op.name}")(op, *op.operands)
+            self.known[op] = self.emit(op)
         return [self.read(value) for value in self.program.outputs.values()]
+
+    def emit(self, op: Value) -> Tensor:
+        spare = [x for x in op.operands if x in self.spare and x.type == op.type]
+        if op.name in IN_PLACE and spare:
+            (other,) = (x for x in op.operands if x is not spare[0])
+            return getattr(self.read(spare[0]), IN_PLACE[op.name])(self.read(other))
+        if op.name in OPS:
+            return OPS[op.name](*map(self.read, op.operands))
+        return getattr(self, f"_{op.name}")(op, *op.operands)
 
     def module(self, result: Any) -> Any:
         """The finished module, which returns `result`."""
@@ -219,11 +223,8 @@ class Lowering:
         return bits.sum(-2, dtype=torch.uint8)
 
     def _unpack(self, op: Value, x: Value, like: Value) -> Tensor:
-        if self.has_whole_bytes:  # a `flatten` would fix the row count in torch 2.10's export
-            planes = [torch.bitwise_right_shift(self.read(x), bit) for bit in range(8)]
-            return torch.cat(planes, -1).bitwise_and(1)
-        bits = torch.bitwise_right_shift(self.read(x).unsqueeze(-2), self._bit_numbers())
-        return bits.bitwise_and(1).flatten(-2).narrow(-1, 0, self._sized(op.shape)[-1])
+        rows = torch.cat([self.read(x)[bit] for bit in range(8)], -1)
+        return rows if self.has_whole_bytes else rows.narrow(-1, 0, self._sized(op.shape)[-1])
 
     def _bit_numbers(self) -> Tensor:
         return self.table(np.arange(8, dtype=np.uint8)[:, None])

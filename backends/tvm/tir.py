@@ -104,6 +104,7 @@ OPS: dict[str, Callable[..., Expr]] = {
     "sqrt": tirx.sqrt,
     "and": tirx.BitwiseAnd,
     "or": tirx.BitwiseOr,
+    "merge": tirx.BitwiseOr,
     "xor": tirx.BitwiseXor,
     "shift_left": tirx.LShift,
     "shift_right": tirx.RShift,
@@ -237,9 +238,8 @@ class Kernel:
         row, width = index[-1], self.layout.shape(x)[-1]
         aligned = isinstance(row, tirx.Ramp) and math.gcd(width, self.shape[-1]) % self.lanes == 0
         row = row.base if aligned else row  # if so, all lanes read the same bit of adjacent bytes
-        byte, bit = tirx.truncmod(row, width), _cast(tirx.truncdiv(row, width), "uint8")
-        packed = self._read(x, [*index[:-1], _ramp(byte, self.lanes) if aligned else byte])
-        return tirx.BitwiseAnd(tirx.RShift(packed, _spread(bit, self.lanes)), _number(1, packed))
+        byte, bit = tirx.truncmod(row, width), tirx.truncdiv(row, width)
+        return self._read(x, [bit, *index[:-1], _ramp(byte, self.lanes) if aligned else byte])
 
     def _read(self, x: Value, index: Index) -> Expr:
         """A vector of `x`, which is broadcast to the index."""

@@ -1,4 +1,4 @@
-"""pandas, Polars and Arrow frames, each through a small class on its public interface.
+"""pandas, Polars and Arrow frames, each through a small class.
 
 narwhals would stand in for these classes, but it takes ten times as long as they do to read a
 pandas frame of one row. No library is imported here: whoever holds a frame has already done that.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -24,10 +24,8 @@ from .arrays import NATIVE
 from .columns import GAPS, Column, Factors, Kind, Times, dtype_name
 from .tables import PartialBlock, Table
 
-FEW_COLUMNS = 4  # up to here, pandas hands over each sooner than it gathers them all
-FEW_CELLS = 8  # likewise, for the values of a single row
+FEW_COLUMNS = 40  # up to here, pandas hands over each sooner than it gathers them all
 FEW_ROWS = 4096  # beyond, the copies that gathering makes cost more than it saves
-FEW_VALUES = 2048  # up to here, copying them, even as objects, costs less than slicing the frame
 
 
 class Frame(ABC):
@@ -53,38 +51,39 @@ class Frame(ABC):
 
 
 class PandasFrame(Frame):
-    series: list[Any] | None = None  # all its columns, where most will be asked for one by one
+    """It uses two of pandas' private names, which are only shortcuts: it works without them."""
 
     def labels(self) -> list[Any]:
         return self.X.columns.tolist()
 
     def table(self, labels: list[Any], places: Sequence[int]) -> Table:
+        shape, array_at = (len(self.X), len(places)), self._array_at()
+        found: list[Any]
+        if len(places) <= FEW_COLUMNS:
+            found = [PandasColumn(labels[i], array_at(i)) for i in places]
+            return NarrowTable(found, shape)
         traits = [NUMPY_TRAITS.get(type(x)) or _other_traits(x) for x in self.X.dtypes.tolist()]
-        if 2 * sum(not traits[i].numeric for i in places) > len(traits) and len(self.X) != 1:
-            self.series = [each for _, each in self.X.items()]
-        found: list[Column] = [PandasColumn(labels[i], self, i, traits[i]) for i in places]
-        return PandasTable(found, (len(self.X), len(found)), self, places, traits)
-
-    @cached_property
-    def numbered(self) -> Any:
-        """The same memory with the labels 0, 1 and so on, in which pandas finds columns sooner."""
-        X = self.X.copy(deep=False)
-        X.columns = range(len(X.columns))
-        return X
+        found = [LazyColumn(labels[i], array_at, i, traits[i]) for i in places]
+        return WideTable(found, shape, self.X, places, traits)
 
     def select(self, places: list[int]) -> Any:
         return self.X.iloc[:, places]
 
     def view(self) -> Array | None:
-        # `values` copies a frame of several blocks, and only a second call shows whether it did.
-        count, width = self.X.shape
-        if width < 2:
+        # `values` would copy a frame of several blocks.
+        is_one_block = getattr(getattr(self.X, "_mgr", None), "is_single_block", False)
+        if not is_one_block or len(self.X.columns) < 2:
             return None
-        head = self.X if count * width <= FEW_VALUES else self.X.iloc[:1]
-        values = head.values
-        if values.dtype not in NATIVE or not np.may_share_memory(values, head.values):
-            return None
-        return values if head is self.X else self.X.values
+        return values if (values := self.X.values).dtype in NATIVE else None
+
+    def _array_at(self) -> Callable[[int], Any]:
+        """Gives a numpy array, or an extension array. A Series takes ten times as long to make."""
+
+        def by_series(place: int) -> Any:
+            series = self.X.iloc[:, place]
+            return series.values if _traits(series.dtype).in_numpy else series.array
+
+        return getattr(self.X, "_get_column_array", by_series)
 
 
 class Traits(NamedTuple):
@@ -125,24 +124,39 @@ def _other_traits(dtype: Any) -> Traits:
     return found
 
 
-@dataclass
-class PandasTable(Table):
-    """pandas builds a Series for each column that it hands over, so this asks for many at once."""
+class NarrowTable(Table):
+    """Its columns' arrays are at hand."""
 
-    frame: PandasFrame
+    columns: list[PandasColumn]  # type: ignore[assignment]
+
+    def only_row(self) -> list[Any]:
+        if any(x.traits.arrow_type for x in self.columns):
+            return super().only_row()
+        return [x.data.item(0) if x.in_numpy else x.data[0] for x in self.columns]
+
+    def start_block(self, span: slice, wanted: list[int], dtype: np.dtype[Any]) -> PartialBlock:
+        block, _ = super().start_block(span, wanted, dtype)
+        plain = {i for i in wanted if self.columns[i].traits.numeric}
+        for i in plain:
+            block[i] = self.columns[i].data[span]
+        return block, plain
+
+
+@dataclass
+class WideTable(Table):
+    """It asks pandas for many columns at once."""
+
+    X: Any
     places: Sequence[int]
     traits: list[Traits]  # of all the frame's columns
 
     def only_row(self) -> list[Any]:
         if all(x.in_numpy for x in self.traits):
-            values = self.frame.X.to_numpy(object)[0].tolist()
+            values = self.X.to_numpy(object)[0].tolist()
         elif any(x.arrow_type for x in self.traits):
             return super().only_row()
-        elif len(self.places) <= FEW_CELLS:
-            cells = self.frame.X.iat
-            return [cells[0, i] for i in self.places]
         elif any(x.kind == "text" or x.floats for x in self.traits):
-            values = self.frame.X.iloc[0].tolist()
+            values = self.X.iloc[0].tolist()
         else:  # pandas 2 could give the row an integer dtype, though a category is missing
             return super().only_row()
         return [values[i] for i in self.places]
@@ -152,30 +166,18 @@ class PandasTable(Table):
         plain = [i for i in wanted if traits[self.places[i]].numeric]
         places = [self.places[i] for i in plain]
         if len(traits) <= 2 * len(plain) and all(x.numeric for x in traits):
-            values = _rows(self.frame.X, span).to_numpy(dtype).T
+            values = _rows(self.X, span).to_numpy(dtype).T
             if len(plain) == self.shape[1]:
                 in_order = places == list(range(len(traits)))
                 return values if in_order else values[places], range(len(plain))
             values = values[places]
-        elif self._is_small(len(plain)):
-            objects = self.frame.X.to_numpy(object).T
-            for column, place in zip(self.columns, self.places, strict=True):
-                if column.kind == "text":
-                    column.data = objects[place]
-            values = objects[places]
         elif len(plain) > FEW_COLUMNS and count <= FEW_ROWS:
-            values = _rows(self.frame.numbered, span).take(places, axis=1).to_numpy(dtype).T
+            values = _rows(self.X, span).take(places, axis=1).to_numpy(dtype).T
         else:
             return super().start_block(span, wanted, dtype)
         block, _ = super().start_block(span, wanted, dtype)
         block[plain] = values
         return block, set(plain)
-
-    def _is_small(self, numeric: int) -> bool:
-        """Whether it is quickest to make an object of each value, and one piece has them all."""
-        others = [x for x in self.traits if not x.numeric]
-        few = len(others) < numeric and self.shape[0] * len(self.traits) <= FEW_VALUES
-        return few and all(x.kind == "text" and not x.arrow_type for x in others)
 
 
 def _rows(X: Any, span: slice) -> Any:
@@ -183,25 +185,19 @@ def _rows(X: Any, span: slice) -> Any:
 
 
 class PandasColumn(Column):
-    """Its values are not asked of pandas until they are needed."""
+    """`data` is a numpy array, or one of pandas' extension arrays."""
 
     kind: Kind = "other"
     dtype, in_numpy = "", False
     gaps: tuple[Gap, ...] = ()
 
-    def __init__(self, name: Any, frame: PandasFrame, place: int, traits: Traits) -> None:
-        self.name, self._frame, self._place = name, frame, place
+    def __init__(self, name: Any, data: Any) -> None:
+        self.name, self.data, dtype = name, data, data.dtype
+        self.traits = traits = NUMPY_TRAITS.get(type(dtype)) or _other_traits(dtype)
         self.kind, self.dtype, self.in_numpy, self.gaps = traits[:4]
-        self._arrow_type = traits.arrow_type
-
-    @cached_property
-    def data(self) -> Any:
-        """A numpy array, or one of pandas' extension arrays."""
-        series = (self._frame.series or self._frame.numbered)[self._place]
-        return series.values if self.in_numpy else series.array
 
     def items(self, span: slice) -> list[Any]:
-        if self._arrow_type:
+        if self.traits.arrow_type:
             return self._in_arrow().items(span)
         part = _part(self.data, span)
         return (np.asarray(part, object) if self.kind == "text" else part).tolist()
@@ -229,13 +225,25 @@ class PandasColumn(Column):
 
     def factors(self, span: slice) -> Factors:
         if self.kind == "category":
-            return Factors(self.data.codes[span], self.data.categories)
-        if self._arrow_type:
+            return Factors(self.data.codes[span], self.data.dtype.categories)
+        if self.traits.arrow_type:
             return self._in_arrow().factors(span)
         return Factors(*sys.modules["pandas"].factorize(_part(self.data, span)))
 
     def _in_arrow(self) -> Column:
         return ArrowColumn(self.name, self.data.__arrow_array__())
+
+
+class LazyColumn(PandasColumn):
+    """Its values are not asked of pandas until they are needed."""
+
+    def __init__(self, name: Any, read: Callable[[int], Any], place: int, traits: Traits) -> None:
+        self.name, self._read, self._place, self.traits = name, read, place, traits
+        self.kind, self.dtype, self.in_numpy, self.gaps = traits[:4]
+
+    @cached_property
+    def data(self) -> Any:
+        return self._read(self._place)
 
 
 class PolarsFrame(Frame):

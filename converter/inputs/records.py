@@ -44,7 +44,7 @@ class Reader:
         self._schema = schema = replace(schema)  # a copy, or `_readers` would keep its key alive
         self._places = lru_cache(64)(partial(_places, schema.given))
         self._derive = derived.Deriver(schema).row if schema.derived else None
-        self._coders, self._check = categories.known_coders(schema), schema.value_check.run
+        self._coders, self._names = categories.known_coders(schema), schema.given.names
         self._row = RowReader(self._coders or {}, schema.rules.unused, schema.dtype)
         self._dtype = schema.dtype
         optional = range(0 if schema.separator is None else schema.n_features)
@@ -54,29 +54,28 @@ class Reader:
         }
 
     def encode_one(self, record: dict[Any, Any], float32_matters: bool) -> Array | None:
-        """(1, columns), checked, in a few microseconds. None if the record needs `read`."""
-        try:
-            values = self.values(record)
-            if self._derive:
-                values = self._derive(values)
-            if self._coders is None or (float32_matters and np.float32 in map(type, values)):
-                return None
-            if self._nan_codes and any(gaps.is_nan(values[i]) for i in self._nan_codes):
-                return None
-            if not (row := self._row(values)):
-                return None
-            return self._check(np.ndarray((1, len(row)), self._dtype, row))
-        except InputError:
+        """(1, columns), unchecked, in a microsecond or two. None if the record needs `read`."""
+        values = self._ordered(tuple(record), [*record.values()])
+        if self._derive:
+            values = self._derive(values)
+        if self._coders is None or (float32_matters and np.float32 in map(type, values)):
             return None
+        if self._nan_codes and any(gaps.is_nan(values[i]) for i in self._nan_codes):
+            return None
+        row = self._row(values)
+        return np.ndarray((1, len(row)), self._dtype, row) if row else None
 
     def values(self, record: Any) -> list[Any]:
         """The record's values for the model's columns, in order."""
         if isinstance(record, dict | Mapping):
-            keys, values = tuple(record), list(record.values())
-        else:
-            keys, values = tuple(record.index.tolist()), list(record.array)
-            if self._schema.names is None:  # a Series has an order, as a frame has
-                keys = tuple(range(len(keys)))
+            return self._ordered(tuple(record), list(record.values()))
+        is_named = self._schema.names is not None  # a Series has an order, as a frame has
+        keys = record.index.tolist() if is_named else range(len(record))
+        return self._ordered(tuple(keys), list(record.array))
+
+    def _ordered(self, keys: tuple[Any, ...], values: list[Any]) -> list[Any]:
+        if keys == self._names:
+            return values
         values += self._if_absent
         return [values[i] for i in self._places(keys)]
 

@@ -143,8 +143,10 @@ class RowReader:
                     values[i] = code(value)
                 else:
                     return None
-            if not PLAIN.issuperset(map(type, values)):
+            if not PLAIN.issuperset(kinds := set(map(type, values))):
                 return None
-            return array(self._typecode, [np.nan if x is None else x for x in values])
+            if type(None) in kinds:
+                values = [np.nan if x is None else x for x in values]
+            return array(self._typecode, values)
         except (InputError, OverflowError):
             return None

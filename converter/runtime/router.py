@@ -76,9 +76,8 @@ class Router:
             run = self._remembered.get((method, X.dtype, width, (count - 1).bit_length()))
             if run and (result := run(X)) is not None:
                 return result
-        elif type(X) is dict and base_margin is None and (run := self._remembered.get(method)):
-            if (result := self._again(run, X)) is not None:
-                return result
+        elif base_margin is None and (result := self._again(method, X)) is not None:
+            return result
 
         if method in shap.ORDERS:
             return self._shap_values(method, X, base_margin)
@@ -93,15 +92,13 @@ class Router:
 
     def answer_each(self, methods: tuple[str, ...], X: Any) -> list[Any]:
         """The results of several of the `Spec`'s own methods, from one reading of the rows."""
-        if type(X) is dict and (run := self._remembered.get(methods)):
-            if (found := self._again(run, X)) is not None:
-                return found
+        if (found := self._again(methods, X)) is not None:
+            return found
         rows, kind = self.choose(X)
         runner = self.runner(kind)
         found = [runner.answer(method, rows, matrices.margin_of(X)) for method in methods]
         if type(X) is dict and isinstance(rows, inputs.Encoded) and not self.variants.kept:
-            dtype, checks = rows.rows.dtype, self._rounds_records
-            self._remembered[methods] = runner.row_shortcut(methods, dtype, checks)
+            self._remembered[methods] = runner.row_shortcut(methods, rows.rows.dtype)
         return found
 
     def choose(self, X: Any) -> tuple[Any, InputKind]:
@@ -187,11 +184,18 @@ class Router:
             return [schema.dtype]
         return FLOATS
 
-    def _again(self, run: Shortcut, record: dict[Any, Any]) -> Any:
-        """What a remembered shortcut gives, or None if the record must take all the steps."""
-        if (row := self._encode_record(record, self._float32_matters)) is None:
+    def _again(self, methods: Hashable, record: Any) -> Any:
+        """What a remembered shortcut gives for a record. None if this must take all the steps."""
+        if type(record) is not dict or (run := self._remembered.get(methods)) is None:
             return None
-        return run(self._as_trained(row) if self._rounds_records else row)
+        try:
+            if (row := self._encode_record(record, self._float32_matters)) is None:
+                return None
+            if self._rounds_records:  # it is checked both before and after
+                row = self._as_trained(self.spec.schema.value_check.run(row))
+            return run(row)
+        except InputError:  # which those steps tell in a record's terms
+            return None
 
     def _as_trained(self, rows: Array) -> Array:
         """Round records' numbers, in place, in the columns that were float32 in training."""
@@ -202,13 +206,12 @@ class Router:
     def _remember(self, runner: Runner, method: str, rows: Any, container: type) -> None:
         """Keep a choice that depended on nothing but the container, its dtype and its size."""
         if isinstance(rows, inputs.Encoded) and len(rows.rows) == 1:
-            checks = self._rounds_records  # as the record's reader does, but before the rounding
-            self._remembered[method] = runner.shortcut(method, rows.rows.dtype, 1, checks)
+            self._remembered[method] = runner.shortcut(method, rows.rows.dtype, 1)
         elif container is type(rows) is np.ndarray and runner.reads_in_place(rows.dtype):
             if rows.dtype.kind != "f" and self.variants.integer_limits:
                 return  # `kind_of` must see the values of each call
             key = (method, rows.dtype, rows.shape[1], (len(rows) - 1).bit_length())
-            self._remembered[key] = runner.shortcut(method, rows.dtype, len(rows), checks=True)
+            self._remembered[key] = runner.shortcut(method, rows.dtype, len(rows))
 
     def _shap_values(self, method: str, X: Any, base_margin: Any) -> Any:
         if base_margin is not None:

@@ -107,34 +107,31 @@ class Runner:
         """Whether a program takes an array of this dtype as it is."""
         return self._arrays_are_numbers and dtype in inputs.NATIVE
 
-    def shortcut(self, method: str, dtype: np.dtype[Any], count: int, checks: bool) -> Shortcut:
-        """`answer` for arrays of this dtype and size. It checks their values only if told to."""
-        spec, value_check = self.spec, self.spec.schema.value_check
+    def shortcut(self, method: str, dtype: np.dtype[Any], count: int) -> Shortcut:
+        """`answer` for arrays of this dtype and size."""
+        spec, check = self.spec, self.spec.schema.value_check.run
         labels = spec.labels if method == "predict" else None
-        checks = checks and value_check.refuses_any
-        if direct := self._direct((method,), dtype, count, checks, gil=False):
+        if direct := self._direct((method,), dtype, count, gil=False):
             return direct if labels is None else lambda X: _labelled(labels, direct(X))
         run = self.executable(method, dtype, count)
 
         def answer(X: Array) -> Any:
             try:
-                result = run(value_check.run(X) if checks else X)[0]
+                result = run(check(X))[0]
             except MemoryError:
                 raise _too_many_rows(spec, method) from None
             return result if labels is None else _labelled(labels, result)
 
         return answer
 
-    def row_shortcut(self, methods: tuple[str, ...], dtype: np.dtype[Any], checks: bool) -> Shortcut:
+    def row_shortcut(self, methods: tuple[str, ...], dtype: np.dtype[Any]) -> Shortcut:
         """For a server: one row and several methods, in one run if they share their code.
 
         It keeps the GIL, since to hand that to another thread takes longer than a row does.
         """
-        direct = self._direct(methods, dtype, 1, checks, gil=True)
-        if direct is None:
-            each = [self.shortcut(method, dtype, 1, False) for method in methods]
-            check = self.spec.schema.value_check.run
-            return lambda row: [run(check(row) if checks else row) for run in each]
+        if (direct := self._direct(methods, dtype, 1, gil=True)) is None:
+            each = [self.shortcut(method, dtype, 1) for method in methods]
+            return lambda row: _all_or_none([run(row) for run in each])
         made = [name for name in self.compiler.outputs if name in methods]
         labels, order = self.spec.labels, list(map(made.index, methods))
         labelled = made.index("predict") if "predict" in made and labels is not None else None
@@ -150,20 +147,20 @@ class Runner:
         return answer
 
     def _direct(
-        self, methods: tuple[str, ...], dtype: np.dtype[Any], count: int, checks: bool, gil: bool
+        self, methods: tuple[str, ...], dtype: np.dtype[Any], count: int, gil: bool
     ) -> Shortcut | None:
         """`Backend.direct`, for the row counts that are served as this one is."""
-        backend, schema = self.compiler.backend, self.spec.schema
+        backend, check = self.compiler.backend, self.spec.schema.value_check
         names = backend.shared_outputs(methods[0], self.compiler.outputs)
         if not set(methods) <= set(names):
             return None
         most = 1 << (count - 1).bit_length()
-        is_few = most * schema.n_features <= FEW_VALUES
-        limits = schema.value_check.limits if checks and is_few else None
+        is_few = most * self.spec.schema.n_features <= FEW_VALUES
+        limits = check.limits if check.refuses_any and is_few else None
         run, places = self.compiled(Signature(names, dtype), count), list(map(names.index, methods))
         direct = backend.direct(run, most, places, limits, gil)
-        if direct and checks and limits is None:
-            return lambda X: direct(schema.value_check.run(X))
+        if direct and check.refuses_any and limits is None:
+            return lambda X: direct(check.run(X))
         return direct
 
     def warm_up(self, output: str, dtypes: Sequence[np.dtype[Any]], max_rows: int) -> None:
@@ -217,6 +214,10 @@ class Runner:
     @cached_property
     def _sparse_compiler(self) -> SparseCompiler:
         return SparseCompiler(self.compiler)
+
+
+def _all_or_none(results: list[Any]) -> list[Any] | None:
+    return None if any(x is None for x in results) else results
 
 
 def _labelled(labels: Any, positions: Array | None) -> Array | None:

@@ -9,7 +9,7 @@ from support.forests import Forest
 from support.specs import model_of, runner_of
 
 from treefold import backends
-from treefold.backends.llvm import walk
+from treefold.backends.llvm.nodes import _layout
 from treefold.ir import ops
 from treefold.ir.composites import find_leaves, look_up, sum_leaves
 from treefold.ir.ensemble import Ensemble, Ranges
@@ -135,7 +135,7 @@ def test_nearly_perfect_trees_are_sliced_by_their_paths(depth, width):
 def test_each_layout_of_a_walk_s_nodes(growth, rank_bits, word_bytes):
     forest = Forest(**growth)
     ensemble, X = forest.ensemble(), forest.rows(200)
-    nodes = walk._nodes(binning.tabulate(ensemble, X.dtype))
+    nodes = _layout(binning.tabulate(ensemble, X.dtype))
     assert (nodes.rank_bits, nodes.words.itemsize) == (rank_bits, word_bytes)
     for block in (1, 128):
         model = model_of(spec_of(ensemble), in_blocks_of(block), strategy="tree_traversal")

@@ -16,6 +16,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from support.cpus import AVX512, BASELINE, HOST, VBMI, compiled_for
 from support.forests import SHAPES, Forest, shaped
 from support.specs import STRATEGIES, inside, model_of, runner_of
 
@@ -23,28 +24,19 @@ from treefold import TreefoldError, backends
 from treefold.backends import cores
 from treefold.backends.base import compiling
 from treefold.backends.codegen import target
-from treefold.backends.llvm import KERNELS, across, entry, jit, runtime
+from treefold.backends.llvm import KERNELS, entry, jit, runtime
 from treefold.ir import ops
 from treefold.ir.program import Dim, Program
 from treefold.runtime.compiler import Signature
 
-HOST = target.host()
-TARGETS = {  # each with the feature that the host must have to run its code
+TARGETS = {  # each with the feature that the host must have to run its code, or to imitate it
     "host": (HOST, None),
-    "baseline": (target.Target(HOST.triple, "x86-64", ""), "sse2"),
+    "baseline": (BASELINE, "sse2"),
     "avx2": (target.AVX2, "avx2"),
-    "avx512": (target.Target(HOST.triple, "x86-64-v4", "+avx512bw"), "avx512bw"),
-    "vbmi": (target.Target(HOST.triple, "x86-64-v4", "+avx512bw,+avx512vbmi"), "avx512vbmi"),
+    "avx512": (AVX512, "avx2"),
+    "vbmi": (VBMI, "avx2"),
 }
 BLOCKS = backends.load("llvm").costs.blocks
-
-
-def compiled_for(cpu, block=None, n_threads=None):
-    backend = backends.load("llvm", n_threads=n_threads)
-    backend.target = cpu
-    if block:
-        backend.costs = dataclasses.replace(backend.costs, blocks=(block,))
-    return backend
 
 
 def kernel_cases():
@@ -53,10 +45,11 @@ def kernel_cases():
         for j, (cpu, (_, feature)) in enumerate(TARGETS.items()):
             absent = feature is not None and not HOST.has(feature)
             skip = pytest.mark.skipif(absent, reason=f"this CPU lacks {feature}")
+            repeats_host = cpu == ("vbmi" if HOST.has("avx512vbmi") else "avx2")
             for strategy, least in (("tree_traversal", 1), ("bitslice", 128)):
                 blocks = [block for block in BLOCKS if block >= least]
                 for block in blocks:
-                    usual = block == blocks[(i + j) % len(blocks)] and cpu != "vbmi"
+                    usual = block == blocks[(i + j) % len(blocks)] and not repeats_host
                     marks = [skip] if usual else [skip, pytest.mark.exhaustive]
                     yield pytest.param(shape, cpu, strategy, block, marks=marks)
 
@@ -69,32 +62,6 @@ def test_kernels_reach_the_leaves_and_add_in_order(shape, cpu, strategy, block):
     np.testing.assert_array_equal(model.apply(X), forest.walk(X))
     X = forest.rows(700, np.float32)
     np.testing.assert_array_equal(model.predict_raw(X), forest.scores(X), strict=True)
-
-
-@pytest.mark.skipif(not HOST.has("avx2"), reason="this CPU lacks avx2")
-@pytest.mark.parametrize(
-    ("growth", "block", "fits"),
-    [
-        ({"leaves": [31, 1, 2, 17] * 17, "n_features": 9}, 1, True),
-        ({"leaves": [1] * 32 + [256, 40], "n_features": 60, "lean": 0.5}, 16, True),
-        ({"leaves": [20] * 33, "n_features": 1, "n_thresholds": 270}, 1, True),
-        ({"leaves": [20] * 33, "n_features": 1, "n_thresholds": 900}, 1, False),
-        ({"leaves": [257, 40]}, 1, False),
-        ({"leaves": [20] * 33, "n_features": 140}, 16, False),
-    ],
-)
-def test_a_few_rows_are_taken_across_trees_where_all_fits_in_bytes(
-    growth, block, fits, monkeypatch
-):
-    used, emit = [], across.emit
-    monkeypatch.setattr(across, "STEP_CYCLES", np.inf)
-    monkeypatch.setattr(across, "emit", lambda *x: used.append(True) or emit(*x))
-    forest = Forest(**growth)
-    model = model_of(forest.spec(), compiled_for(HOST, block), strategy="tree_traversal")
-    X = forest.rows(700)
-    np.testing.assert_array_equal(model.apply(X), forest.walk(X))
-    np.testing.assert_array_equal(model.predict_raw(X), forest.scores(X))
-    assert bool(used) == fits
 
 
 @pytest.mark.parametrize("block", [1, 16, 128])
@@ -130,10 +97,7 @@ def test_a_row_scores_the_same_in_any_batch_on_any_threads(strategy):
     ("cpu", "register"),
     [
         (target.Target("aarch64-unknown-linux-gnu", "generic", "+neon"), "v0."),
-        (
-            target.Target("x86_64-unknown-linux-gnu", "icelake-server", "+avx512bw,+avx512vbmi"),
-            "zmm",
-        ),
+        (target.Target("x86_64-unknown-linux-gnu", "icelake-server", VBMI.features), "zmm"),
     ],
     ids=["aarch64", "avx512"],
 )

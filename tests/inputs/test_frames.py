@@ -245,3 +245,20 @@ def test_each_way_to_gather_pandas_columns_reads_the_same(count, held, extra):
 def test_a_missing_category_in_a_row_without_floats(levels):
     frame = pd.DataFrame({"a": pd.Categorical([None], levels), "b": [levels[1]]})
     assert_reads(frame, Schema(2, F64, rules=coded({0: Levels(levels)})), [[NAN, levels[1]]])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_frame_is_read_alike_without_the_private_shortcuts_of_pandas(count):
+    class Public(pd.DataFrame):
+        @property
+        def _get_column_array(self):
+            raise AttributeError
+
+        __getattr__ = object.__getattribute__
+
+    text, numbers = ["y", None, "x"], pd.array([1, None, 3], "Int64")
+    frame = pd.DataFrame({"t": text, "c": pd.Categorical(text), "i": numbers, "f": [0.5, 1, 2]})
+    schema = Schema(4, F64, tuple(frame), coded({0: XY, 1: XY}))
+    expected = [[1, 1, 1, 0.5], [NAN, NAN, NAN, 1], [0, 0, 3, 2]]
+    assert not hasattr(Public(frame), "_get_column_array")
+    assert_reads(Public(frame[:count]), schema, expected[:count])

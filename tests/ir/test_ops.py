@@ -67,6 +67,11 @@ def casts(cases):
         cases.add("cast", ops.cast(cases.given(old, [0, 0.9, 1, 99.5] if in_range else None), new))
 
 
+def each_bit(mask):
+    """What `unpack` turns into the mask's rows: its eight bits, each at the bottom of a byte."""
+    return ops.concat(*(ops.reshape((mask >> j) & 1, 1, *mask.shape[:-1]) for j in range(8)))
+
+
 def structure(cases):
     index = cases.given(np.int32, range(6))
     for dtype in ("bool", "uint8", "int32", "int64", "float32", "float64"):
@@ -84,8 +89,8 @@ def structure(cases):
     stack = ops.reshape(cases.given(np.float32, [0, 1, -1, 5]), 2, 3)
     cases.add("matmul", ops.matmul(constant(np.arange(24).reshape(2, 4, 3), np.float32), stack))
     a, b = ops.pack(cases.given(bool)), ops.pack(cases.given(bool))
-    cases.add("unpack", ops.unpack(a, index))
-    cases.add("unpack", ops.unpack(ops.parity(ops.reshape(a & ~b, 3, 2)), index))
+    for mask in (a, ops.parity(ops.reshape(a & ~b, 3, 2)), ops.merge(a & b, ~b)):
+        cases.add("unpack", ops.unpack(each_bit(mask), index))
     cases.add("for_each_row", ops.for_each_row(ops.per_item([1.5, 2.5]), index))
 
 
