@@ -41,8 +41,9 @@ def lower(program: Program, plan: Plan, kernels: Set[str] = frozenset()) -> Prog
         division = divisions.get(ensemble) or Division(ensemble, {plan.strategy: ensemble})
         return division.find_leaves(partial(_find_leaves, features))
 
-    chosen = {"find_leaves": find_leaves, "sum_leaves": paths.sum_by_paths, "shap": _shap}
-    program = passes.expand(program, chosen)
+    program = passes.expand(
+        program, {"find_leaves": find_leaves, "sum_leaves": paths.sum_by_paths, "shap": _shap}
+    )
     defined = {name: define for name, define in DEFINITIONS.items() if name not in kernels}
     while any(op.name in defined for op in program.ops):
         program = passes.expand(program, defined)

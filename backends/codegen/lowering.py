@@ -95,6 +95,8 @@ class Lowering:
             if array.size == 1:
                 return self.code.constant(array.item(), value.dtype)
             return self.buffer(value).load(index)
+        if value.name == "quotient" and (shift := _power_of_two(value.operands[1])) is not None:
+            return self.element(value.operands[0], index) >> shift
         if value.name in ELEMENTWISE:
             known = {x: self.element(x, index) for x in dict.fromkeys(value.operands)}
             return arithmetic.OPS[value.name](*(known[x] for x in value.operands), **value.attrs)
@@ -203,6 +205,12 @@ def _storage(op: Value) -> np.dtype[Any]:
         table = op.operands[0].attrs["array"]
         return narrowest(table.max()) if table.min() >= 0 else op.dtype
     return op.dtype
+
+
+def _power_of_two(x: Value) -> int | None:
+    """Which one it is, if it is one. Vectors are divided a lane at a time."""
+    number = x.attrs["array"].item() if x.name == "constant" and x.attrs["array"].size == 1 else 0
+    return number.bit_length() - 1 if number > 0 and not number & (number - 1) else None
 
 
 def _clamped(position: Reg, size: int) -> Reg:

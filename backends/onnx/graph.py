@@ -253,7 +253,7 @@ OPS: dict[str, Callable[..., str]] = {
 }
 #: Those that differ where the result is a mask.
 ON_MASKS: dict[str, Callable[..., str]] = {
-    **dict.fromkeys(["and", "or", "xor", "shift_left", "shift_right"], _in_each_byte),
     "merge": _plain("Add"),  # which takes a vector at a time
     "reshape": lambda graph, op, x: graph.reshape(x, *op.shape[:-1], Dim.PACKED),
 }
+ON_MASKS |= dict.fromkeys(["and", "or", "xor", "shift_left", "shift_right"], _in_each_byte)

@@ -12,6 +12,7 @@ from ...ir.program import Dim, Program, Value
 from .graph import OPS, Lowering, Tensor
 
 SPELLED = 4  # the turns whose ways the first sum is over
+TESTS = ("greater", "greater_equal", "equal")
 
 
 class WordLowering(Lowering):
@@ -25,6 +26,10 @@ class WordLowering(Lowering):
     def emit(self, op: Value) -> Tensor:
         if op.name in ("take", "pick") and op.operands[1].name != "constant":
             return self._look_up(op, *op.operands)
+        if op.dtype == bool and op.operands[0].dtype == np.uint8 and op.name in (*TESTS, "cast"):
+            # With AVX2, the compiler's tests of bytes may overwrite the results beside theirs.
+            wide = (self.read(x).to(torch.int32) for x in op.operands)
+            return OPS.get(op.name, lambda x: x != 0)(*wide)
         if op.name == "transpose":
             return _stored(super().emit(op))
         if op not in self.masks or op.name in ("pack", "turns"):
@@ -61,7 +66,7 @@ class WordLowering(Lowering):
     def _turns(self, op: Value, tests: Value, places: Value) -> Tensor:
         """A level is two sums, which become loops. A place at a time takes a minute to compile."""
         made: list[Tensor] = []
-        for level in np.split(places.attrs["array"], 2 ** np.arange(1, op.shape[0]) - 1):
+        for level in np.split(places.attrs["array"], 2 ** np.arange(1, op.type.sized(0)[0]) - 1):
             x = self.read(tests).index_select(0, self.table(level.ravel()))
             for some in filter(None, (made[:SPELLED], made[SPELLED:])):
                 ways = _stored(_ways(some)).unsqueeze(1)

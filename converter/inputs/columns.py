@@ -223,7 +223,7 @@ def _look_up(coder: Coder | Numbers, levels: Any, table: Array, index: Array) ->
     needed = np.zeros(len(table), bool)
     needed[index[unknown]] = True
     found = levels.take(np.flatnonzero(needed[:-1])).tolist()
-    values = [None if is_missing(value) else value for value in found]
+    values = [x if type(x) in (str, int) or not is_missing(x) else None for x in found]
     table[needed] = coder.encode([*values, None] if needed[-1] else values)
     return table.take(index)
 

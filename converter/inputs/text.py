@@ -41,6 +41,8 @@ class Hashed:
         return (hash_of(_spelled(value)) + 2**31 & 0xFFFFFFFF) - 2**31
 
     def encode(self, values: Sequence[Any]) -> Array:
+        if len(values) and type(values[0]) is int:
+            values = [str(x) if type(x) is int and -(2**64) < x < 2**64 else x for x in values]
         if is_worth_compiling(self, len(values)) and (texts := of_objects(values)):
             return encode(texts, self)
         return np.fromiter(map(self.code, values), np.float64, len(values))

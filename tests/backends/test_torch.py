@@ -173,16 +173,12 @@ def test_compiles_one_whole_graph_for_all_row_counts():
     assert counters["stats"]["unique_graphs"] == before + 1
 
 
-@pytest.mark.parametrize(("vectors", "sliced"), [("AVX512", True), ("AVX2", False)])
-def test_the_compiler_slices_bushy_trees_only_where_its_bytes_are_quick(
-    vectors, sliced, monkeypatch
-):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
-    X = np.random.default_rng(0).integers(16, size=(4000, 4))
-    source = RandomForestClassifier(20, max_depth=7, random_state=0).fit(X, X.sum(axis=1) % 2)
-    assert (
-        treefold.convert(source, "torch.compile", verify=False).strategy == "bitslice"
-    ) == sliced
+@pytest.mark.parametrize(("shape", "batch_size"), [("nearly_perfect", None), ("categories", 100)])
+def test_the_compiler_holds_masks_in_words(shape, batch_size):
+    forest, spec = shaped(shape)
+    model = model_of(spec, "torch.compile", strategy="bitslice", batch_size=batch_size)
+    X = forest.rows(700)
+    np.testing.assert_array_equal(model.apply(X), forest.walk(X))
 
 
 def test_one_compiled_graph_serves_every_kind_of_score():

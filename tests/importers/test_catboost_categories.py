@@ -13,8 +13,12 @@ from support.oracle import assert_agrees, hard_rows
 from support.specs import covering, imported
 
 import treefold
+from treefold import backends
+from treefold.importers.catboost import perfect_hash
 from treefold.importers.catboost.exporting import export
 from treefold.inputs.text import Hashed
+from treefold.ir import ops
+from treefold.ir.program import Dim, Program
 
 X, y = mixed(600)
 UNSEEN, _ = mixed(300, unseen=1)
@@ -174,3 +178,21 @@ def test_a_sum_that_keeps_all_tables_is_refused_with_advice(tmp_path):
         with pytest.raises(treefold.TreefoldError, match=r"KeepAllTables.*a list of the models"):
             treefold.convert(given, "numpy")
     np.testing.assert_allclose(treefold.convert(halves, "numpy").predict(rows), total.predict(rows))
+
+
+def test_every_key_finds_its_own_slot_and_any_other_a_free_one():
+    random = np.random.default_rng(0)
+    tables = [random.integers(-(2**63), 2**63, size) for size in (0, 1, 2, 9, 50_000)]
+    tables[3][0] = 0  # which free slots hold too
+    hashed, asked = perfect_hash.build(tables), np.concatenate([*tables, [-1, 1]])
+    X = ops.placeholder("X", np.int64, (Dim.ROWS, 1))
+    program = Program.of([X], {"y": ops.transpose(perfect_hash.find(hashed, ops.transpose(X)))})
+    (slots,) = backends.load("llvm").compile(program, 128)(asked[:, None])
+    for keys, found in zip(tables, hashed.source[slots + hashed.first_slot[:-1]].T, strict=True):
+        place = {key: i for i, key in enumerate(keys.tolist())}
+        assert found.tolist() == [place.get(key, -1) for key in asked.tolist()]
+
+
+def test_keys_that_are_no_hashes_are_refused():
+    with pytest.raises(ModelError, match="not hashes"):
+        perfect_hash.build([np.arange(500)])

@@ -70,7 +70,8 @@ def test_a_fixed_batch_whose_leaves_are_constants(batch_size, backend):
 
 @pytest.mark.parametrize("strategy", [*TRAVERSALS, "bitslice"])
 def test_fuse_levels_sets_the_stages(strategy):
-    spec = of_one_depth(10)
+    forest = Forest([5] * 3, lean=1) if strategy == "bitslice" else None  # too thin to pad
+    spec = forest.spec() if forest else of_one_depth(10)
     programs = [
         model_of(spec, "numpy", strategy=strategy, fuse_levels=n).program for n in (1, 2, 4)
     ]

@@ -12,13 +12,13 @@ import numpy as np
 
 from ...ir import ops
 from ...ir.errors import ModelError
-from ...ir.program import Array, Value, constant
+from ...ir.program import Array, Value
 from ...ir.trees import offsets
 from ..formats.fields import Fields, as_vector
+from . import perfect_hash
 
 MAX_VALUES = 2**28
 EMPTY = -1  # the key of a free slot in CatBoost's own hash table, which it saves too
-HIGH = 2**32  # a key's bucket is taken from the bits from this one up, which are well mixed
 COUNTERS = ("Counter", "FeatureFreq")  # the types that take no notice of the target
 PARAMETERS = ("prior_numerator", "prior_denomerator", "shift", "scale")  # CatBoost's spelling
 MULTI_TARGET = {
@@ -33,11 +33,8 @@ ALL_TABLES = (
 
 
 class CtrTable(NamedTuple):
-    """Keys in order of their buckets, and within a bucket in ascending order."""
-
     keys: Array  # (keys,) int64
     counts: Array  # (keys + 1, columns), ending with zeros for an unseen key
-    bucket_sizes: Array  # (buckets,) a power of two of them
     denominator: int
 
 
@@ -48,12 +45,14 @@ def ctr_values(ctrs: list[Fields], data: Fields, keys: Value, projection: Array)
     if (projection != projection[user][table]).any():
         raise ModelError("Two CTRs have the same 'identifier', but other 'elements'.")
     tables = [_table(Fields(data.get(names[i], dict), f"The table of CTR {i}")) for i in user]
-    first = offsets(np.array([len(tables[t].counts) for t in table]))
-    if first[-1] > MAX_VALUES:
-        raise ModelError(f"The CTRs have {first[-1]:,} values; the limit is {MAX_VALUES:,}.")
-    values = np.concatenate([_values(ctr, tables[t]) for ctr, t in zip(ctrs, table, strict=True)])
-    rows = _search(tables, ops.take(keys, projection[user]))
-    return ops.take(values, ops.take(rows, table) + first[:-1, None])
+    if (count := sum(len(tables[t].counts) for t in table)) > MAX_VALUES:
+        raise ModelError(f"The CTRs have {count:,} values; the limit is {MAX_VALUES:,}.")
+    hashed = perfect_hash.build([each.keys for each in tables])
+    rows = np.split(hashed.source, hashed.first_slot[1:])
+    values = [_values(ctr, tables[t])[rows[t]] for ctr, t in zip(ctrs, table, strict=True)]
+    first = offsets(np.diff(hashed.first_slot)[table])[:-1, None]
+    slots = perfect_hash.find(hashed, ops.take(keys, projection[user]))
+    return ops.take(np.concatenate(values), ops.take(slots, table) + first)
 
 
 def is_sum(model: Fields) -> bool:
@@ -92,14 +91,9 @@ def _table(table: Fields) -> CtrTable:
     if keys is None or counts is None or len(keys) * stride != len(entries):
         raise table.error("hash_map", f"should hold keys, each with {stride - 1} numbers")
 
-    keys = keys.view(np.int64)
-    n_buckets = 1 << len(keys).bit_length()
-    bucket = keys // HIGH % n_buckets
-    order = np.lexsort([keys, bucket])
-    order = order[keys[order] != EMPTY]
-    counts = np.pad(counts.reshape(-1, stride - 1)[order], [(0, 1), (0, 0)])
-    sizes = np.bincount(bucket[order], minlength=n_buckets)
-    return CtrTable(keys[order], counts, sizes, table.integer("counter_denominator"))
+    keys, place = np.unique(keys.view(np.int64), return_index=True)
+    counts = np.pad(counts.reshape(-1, stride - 1)[place[keys != EMPTY]], [(0, 1), (0, 0)])
+    return CtrTable(keys[keys != EMPTY], counts, table.integer("counter_denominator"))
 
 
 def _values(ctr: Fields, table: CtrTable) -> Array:
@@ -122,25 +116,3 @@ def _fraction(ctr: Fields, table: CtrTable) -> tuple[Array, Array | int]:
         good = counts[:, border] if kind == "Buckets" else counts[:, border + 1 :].sum(axis=1)
         return good, counts.sum(axis=1)
     raise ctr.error("ctr_type", f"is {kind[:60]!r}, which is unknown or does not fit its table")
-
-
-def _search(tables: list[CtrTable], key: Value) -> Value:
-    """(tables, n) int32: the row of each table's counts that its key selects.
-
-    A bucket seldom holds more than a few keys, so bisecting it takes about three rounds.
-    """
-    sizes = np.concatenate([table.bucket_sizes for table in tables])
-    n_buckets = np.array([len(table.bucket_sizes) for table in tables])
-    n_keys = np.array([len(table.keys) for table in tables])
-    keys = constant(np.concatenate([*(table.keys for table in tables), [EMPTY]]))
-    starts = constant(offsets(sizes), np.int32)
-
-    bucket = ops.cast((key & (n_buckets[:, None] - 1) * HIGH) // HIGH, np.int32)
-    bucket += offsets(n_buckets)[:-1, None]
-    at, end = ops.take(starts, bucket), ops.take(starts, bucket + 1)
-    for bit in reversed(range(int(max(sizes.max() - 1, 0)).bit_length())):
-        ahead = at + (1 << bit)
-        probe = ops.where(ahead < end, ahead, at)
-        at = ops.where(ops.take(keys, probe) <= key, probe, at)
-    found = (at < end) & ops.equal(ops.take(keys, at), key)
-    return ops.where(found, at - offsets(n_keys)[:-1, None], n_keys[:, None])

@@ -72,8 +72,7 @@ def read_features(model: Fields) -> tuple[Schema, Value, Value, list[Test]]:
         derived = ops.concat(derived, ops.cast(hot, np.float32))
 
     if ctrs:
-        projections, projection = _projections(ctrs, column, tests)
-        keys = _keys(projections, features, derived)
+        keys, projection = _keys(_projections(ctrs, column, tests), features, derived)
         derived = ops.concat(derived, ctr_values(ctrs, model.child("ctr_data"), keys, projection))
         tests += [
             Test("OnlineCtr", i, border, schema.n_features + len(pairs) + i, border)
@@ -138,10 +137,7 @@ def _float_tests(feature: Fields) -> list[Test]:
 Projection = tuple[int | Test, ...]
 
 
-def _projections(
-    ctrs: list[Fields], column: dict[int, int], tests: list[Test]
-) -> tuple[list[Projection], Array]:
-    """The distinct projections, and which of them each CTR has."""
+def _projections(ctrs: list[Fields], column: dict[int, int], tests: list[Test]) -> list[Projection]:
     by_wording = {test[:3]: test for test in tests}
 
     def resolve(element: Fields) -> int | Test:
@@ -159,37 +155,42 @@ def _projections(
             raise ModelError(f"{element.where}: the model has no such feature or test.")
         return found
 
-    distinct: dict[Projection, int] = {}
-    numbers = []
+    projections = []
     for ctr in ctrs:
         projection = tuple(map(resolve, ctr.children("elements", f"{ctr.where}, element")))
         if not 0 < len(projection) <= MAX_ELEMENTS or isinstance(projection[0], Test):
             raise ctr.error("elements", f"needs a category, and at most {MAX_ELEMENTS} entries")
-        numbers.append(distinct.setdefault(projection, len(distinct)))
-    return list(distinct), np.array(numbers)
+        projections.append(projection)
+    return projections
 
 
-def _keys(projections: list[Projection], features: Value, derived: Value) -> Value:
-    """(projections, n) int64: from 0, each element `e` makes the key `M * (key + M * e)`.
+def _keys(projections: list[Projection], features: Value, derived: Value) -> tuple[Value, Array]:
+    """(keys, n) int64, and each projection's place there. Those that begin alike share steps.
 
-    Multiplied out, that is a sum of the elements times powers of M, all modulo 2^64.
+    From 0, each element `e` makes the key `M * (key + M * e)`, modulo 2^64.
     """
     distinct = dict.fromkeys(element for projection in projections for element in projection)
     columns = [element for element in distinct if not isinstance(element, Test)]
     tests = [element for element in distinct if isinstance(element, Test)]
     hashes = ops.take(features, columns)
     # An export can be given any float, and only those in range may become integers.
-    elements = ops.cast(ops.where((hashes >= -(2**31)) & (hashes < 2**31), hashes, 0), np.int64)
+    hashes = ops.cast(ops.where((hashes >= -(2**31)) & (hashes < 2**31), hashes, 0), np.int64)
+    terms = hashes * MULTIPLIER
     if tests:
         x = ops.take(derived, [test.feature for test in tests])
         passed = x > [[test.threshold] for test in tests]
         passed |= ops.isnan(x) & [[not test.missing_left] for test in tests]
-        elements = ops.concat(elements, ops.cast(passed, np.int64))
+        terms = ops.concat(terms, ops.cast(passed, np.int64) * MULTIPLIER)
 
     row = {element: i for i, element in enumerate([*columns, *tests])}
-    terms = []
-    for back in range(1, max(map(len, projections)) + 1):
-        rows = [row[p[-back]] if back <= len(p) else 0 for p in projections]
-        powers = [pow(MULTIPLIER, back + 1, 2**64) * (back <= len(p)) for p in projections]
-        terms.append(ops.take(elements, rows) * np.array(powers, np.uint64).view(np.int64)[:, None])
-    return sum(terms[1:], terms[0])
+    levels: list[Value] = []
+    starts: list[dict[Projection, int]] = []  # of each length, with their places in its level
+    for length in range(1, max(map(len, projections)) + 1):
+        own = dict.fromkeys(p[:length] for p in projections if len(p) >= length)
+        total = ops.take(terms, [row[p[-1]] for p in own])
+        if levels:
+            total += ops.take(levels[-1], [starts[-1][p[:-1]] for p in own])
+        levels.append(total * MULTIPLIER)
+        starts.append({p: i for i, p in enumerate(own)})
+    place = {p: i for i, p in enumerate(p for each in starts for p in each)}
+    return ops.concat(*levels), np.array([place[p] for p in projections])
