@@ -173,7 +173,10 @@ def test_compiles_one_whole_graph_for_all_row_counts():
     assert counters["stats"]["unique_graphs"] == before + 1
 
 
-@pytest.mark.parametrize(("shape", "batch_size"), [("nearly_perfect", None), ("categories", 100)])
+@pytest.mark.parametrize(
+    ("shape", "batch_size"),
+    [("nearly_perfect_sets", 100), pytest.param("categories", None, marks=pytest.mark.exhaustive)],
+)
 def test_the_compiler_holds_masks_in_words(shape, batch_size):
     forest, spec = shaped(shape)
     model = model_of(spec, "torch.compile", strategy="bitslice", batch_size=batch_size)

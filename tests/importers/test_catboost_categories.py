@@ -18,6 +18,7 @@ from treefold.importers.catboost import perfect_hash
 from treefold.importers.catboost.exporting import export
 from treefold.inputs.text import Hashed
 from treefold.ir import ops
+from treefold.ir.errors import ModelError
 from treefold.ir.program import Dim, Program
 
 X, y = mixed(600)
@@ -194,5 +195,6 @@ def test_every_key_finds_its_own_slot_and_any_other_a_free_one():
 
 
 def test_keys_that_are_no_hashes_are_refused():
+    random = np.random.default_rng(0)  # without high bits, they all fall in one bucket
     with pytest.raises(ModelError, match="not hashes"):
-        perfect_hash.build([np.arange(500)])
+        perfect_hash.build([random.integers(2**32, size=500)])
