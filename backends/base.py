@@ -82,9 +82,9 @@ class Backend(ABC):
         return (lambda *inputs: run(*inputs)[place:]) if place else run
 
     def direct(
-        self, run: Executable, count: int, places: Sequence[int], limits: Array | None, gil: bool
+        self, run: Executable, places: Sequence[int], limits: Array | None, gil: bool
     ) -> Callable[[Array], Any] | None:
-        """A function with no Python in it, for arrays of up to `count` rows, if there is one.
+        """A function with no Python in it, which scores an array on one thread, if there is one.
 
         It gives the output at the one place, or a list of those at several ascending places. If a
         value is outside the `ValueCheck.limits`, it gives None. With `gil`, it keeps the GIL.

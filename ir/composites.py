@@ -18,7 +18,7 @@ from .ensemble import Ensemble
 from .errors import ModelError
 from .ops import expect, per_item, rule, take
 from .program import Array, Type, Value, make
-from .traffic import Traffic
+from .traffic import Outline, Traffic
 from .trees import Trees
 
 CREDITS = frozenset({"credit", "credit_pairs", "credit_counted", "credit_deep"})
@@ -76,6 +76,11 @@ class Splits:
     @cached_property
     def symmetric(self) -> bool:
         return self.trees.is_symmetric(self.column, self.rank, self.category_set)
+
+    @property
+    def outline(self) -> Outline:
+        n_bins = self.bins.n_bins
+        return Outline(self.traffic, self.symmetric, n_bins, n_bins[np.unique(self.set_column)])
 
     @property
     def by_paths(self) -> bool:

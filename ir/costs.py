@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from .traffic import Outline
 
 
 @dataclass(frozen=True)
@@ -17,10 +20,10 @@ class Costs:
     category_set: float  # bitslice: a categorical split
     tree: float  # bitslice: turning a tree's bits into a leaf number
     set_byte: float = 0  # bitslice: eight bins of a category set, if it has any of them
-    across: float = math.inf  # tree_traversal of a few rows: a step in testing 32 trees at once
-    padded_split: float = (
-        math.inf
-    )  # bitslice: a place in a nearly perfect tree, in place of `split`
+    padded_split: float = math.inf  # bitslice: a place in a nearly perfect tree, for `split`
+    # tree_traversal: all the trees, in a block of so many rows, if it can do better than by steps
+    leaps: Callable[[Outline, int], float] | None = None
+    leaf: float = 0  # adding a leaf's value, which matters where rows are padded
     join: float = math.inf  # bringing a tree's leaf number beside those of another strategy
     feature: float = 0  # binning a feature, which matters where rows are padded
     op: float = 0  # starting an op; this one is per call, not per row

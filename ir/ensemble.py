@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .errors import ModelError
 from .program import Array
-from .traffic import Traffic
+from .traffic import Outline, Traffic
 from .trees import Trees, arrange, offsets
 
 
@@ -197,6 +197,20 @@ class Ensemble:
     @cached_property
     def traffic(self) -> Traffic:
         return Traffic(self.trees, self.split_cover, self.categorical)
+
+    @cached_property
+    def outline(self) -> Outline:
+        """As `Splits.outline` will be, if its edges are those that float32 tells apart."""
+        owner, low, high = (x[:SAMPLED_RANGES] for x in self.ranges)
+        numeric = ~self.categorical
+        feature = np.concatenate([self.feature[numeric], *[self.feature[owner]] * 2])
+        with np.errstate(over="ignore"):
+            cuts = np.concatenate([self.threshold[numeric], low, high], dtype=np.float32)
+        edges = np.unique(feature.astype(np.int64) << 32 | cuts.view(np.uint32)) >> 32
+        kinds = np.where(numeric, self.missing_left, 2)
+        source, kind = np.divmod(np.flatnonzero(np.bincount(3 * self.feature + kinds)), 3)
+        n_bins = np.bincount(edges, minlength=source.max(initial=0) + 1)[source] + 1 + kind // 2
+        return Outline(self.traffic, self.symmetric, n_bins, n_bins[kind == 2])
 
     @cached_property
     def n_used_features(self) -> int:

@@ -29,6 +29,15 @@ class Crown(NamedTuple):
     gain: float  # the steps that it saves a row, less what it costs
 
 
+class Outline(NamedTuple):
+    """All that the time of a walk depends on. It can be estimated before any table is made."""
+
+    traffic: Traffic
+    symmetric: bool
+    n_bins: Array  # (columns,)
+    set_bins: Array  # the same, for the columns with category sets
+
+
 @dataclass(frozen=True, eq=False)
 class Traffic:
     trees: Trees

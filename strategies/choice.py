@@ -116,11 +116,13 @@ class Planner:
         """The least time, and minus its block, so that of equal times the larger block wins."""
         parts = [pair for each in divisions for pair in each.parts.items()]
         joined = sum(len(x.place) * costs.join for x in divisions if x.place is not None)
+        n_trees = sum(len(part.trees) for _, part in parts)
 
         def time(block: int) -> float:
             each = sum(ALL[name].cost(part, costs, block) for name, part in parts)
             values = (block + 1) * sum(part.n_used_features for _, part in parts)
             each += values * costs.feature * (1 + costs.misses(values / 2))
+            each += max(block, 4) * n_trees * costs.leaf  # fewer sums wait for each other
             scoring = max(self.score_bytes - 64, 0) * SCORE_BYTE
             spilled = max(block * self.score_bytes - costs.cache_bytes / 2, 0)
             each += block * (joined + scoring * (1 + costs.misses(spilled)))

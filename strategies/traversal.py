@@ -34,10 +34,9 @@ def cost(ensemble: Ensemble, costs: Costs, rows: int) -> float:
     cold = costs.misses(table_bytes(trees) / 4) / (1 + rows / 24)  # a block's rows share nodes
     cold += costs.misses(rows * width)  # of bins
     each = (steps + 2 * len(trees)) * costs.step * (1 + cold)
+    if costs.leaps:
+        each = min(each, costs.leaps(ensemble.outline, rows))
     each += width * costs.feature / 2  # laying bins out row by row
-    in_bytes = max(trees.max_leaves, 2 * width, ensemble.n_thresholds / max(width, 1)) <= 256
-    if rows <= 16 and in_bytes and not ensemble.n_categorical:
-        each = min(each, -(-len(trees) // 32) * trees.max_leaves * (3 + width / 16) * costs.across)
     return float(rows * each + 8 * trees.depth * costs.op)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import llvmlite
@@ -64,7 +65,8 @@ class LlvmBackend(GeneratingBackend, StoringBackend):
             category_set=0.002,
             set_byte=0.004 / wide,
             tree=0.25 / wide,
-            across=0.3 if self.target.has("avx2") else math.inf,
+            leaps=partial(walk.leaps, self.target),
+            leaf=0.35 / math.sqrt(wide / 2),
             padded_split=0.0005 + 0.0015 / wide,
             join=0.5,
             feature=1.6,
@@ -106,7 +108,7 @@ class LlvmBackend(GeneratingBackend, StoringBackend):
         return run.only(place)
 
     def direct(
-        self, run: Executable, count: int, places: Sequence[int], limits: Array | None, gil: bool
+        self, run: Executable, places: Sequence[int], limits: Array | None, gil: bool
     ) -> Callable[[Array], Any] | None:
         assert isinstance(run, runtime.NativeExecutable)
-        return run.direct(count, places, limits, gil)
+        return run.direct(places, limits, gil)

@@ -22,7 +22,8 @@ import numpy as np
 
 from ...ir.composites import Splits
 from ...ir.program import Array, Value
-from ...ir.trees import offsets, runs
+from ...ir.traffic import Outline
+from ...ir.trees import Trees, offsets, runs
 from ..codegen.lowering import Lowering
 from ..codegen.memory import Buffer, aligned, packed
 from ..codegen.target import Target
@@ -32,15 +33,15 @@ MAX_BLOCK = 16
 SIGN = 0x80  # flipped in bins and ranks, since AVX2 compares only signed bytes
 
 
-def cycles(lowering: Lowering, splits: Splits) -> float:
+def cycles(target: Target, outline: Outline, block: int) -> float:
     """About how long a row takes. It is infinite unless everything fits in bytes."""
-    (lanes, part), n_columns = _widths(lowering.target), len(splits.bins.source)
-    largest = max(splits.bins.n_bins.max(), splits.trees.max_leaves, n_columns * 64 // lanes)
-    if lowering.block > MAX_BLOCK or not lowering.target.has("avx2"):
+    (lanes, part), (traffic, symmetric, n_bins, set_bins) = _widths(target), outline
+    if block > MAX_BLOCK or not target.has("avx2") or len(set_bins) or not len(n_bins):
         return np.inf
-    if largest > 256 or len(splits.set_column):
+    if max(n_bins.max(), traffic.trees.max_leaves, len(n_bins) * 64 // lanes) > 256:
         return np.inf
-    return float(_turns(splits, lanes)[1][-1] * (lanes / 10 + -(-n_columns // part)))
+    n_turns = _turns(traffic.trees, symmetric, lanes)[1][-1]
+    return float(n_turns * (lanes / 10 + -(-len(n_bins) // part)))
 
 
 def emit(lowering: Lowering, op: Value) -> Buffer:
@@ -77,15 +78,15 @@ def _widths(target: Target) -> tuple[int, int]:
     return (64, 64) if target.has("avx512vbmi") else (32, lookups.PART)
 
 
-def _turns(splits: Splits, lanes: int) -> tuple[Array, Array]:
+def _turns(trees: Trees, symmetric: bool, lanes: int) -> tuple[Array, Array]:
     """How many each tree takes, and where each group's begin."""
-    counts = splits.trees.depths if splits.symmetric else splits.trees.n_splits
+    counts = trees.depths if symmetric else trees.n_splits
     return counts, offsets(np.maximum.reduceat(counts, np.arange(0, len(counts), lanes)))
 
 
 def _tables(splits: Splits, lanes: int) -> tuple[Array, Array]:
     """(turns, fields, lanes), in which zeros change no leaf; and where each group's turns begin."""
-    trees, (counts, first_turn) = splits.trees, _turns(splits, lanes)
+    trees, (counts, first_turn) = splits.trees, _turns(splits.trees, splits.symmetric, lanes)
     fields = np.stack([splits.column, splits.rank ^ SIGN, trees.middle - trees.first, trees.first])
     fields = fields[:3, trees.first == 0] if splits.symmetric else fields
     table, (tree, place) = aligned((first_turn[-1], len(fields), lanes), np.uint8), runs(counts)

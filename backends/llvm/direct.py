@@ -2,7 +2,8 @@
 
     def call(X):
         if a value of X is outside its column's limits:  return None
-        make an array for each output that is wanted, and some scratch space
+        make an array for each output that is wanted
+        take the spare scratch space or, if another thread has it, allocate some
         shim.run(all of X), without the GIL unless it is to be kept
         return the array, or a list of several
 
@@ -30,9 +31,9 @@ from .jit import MachineCode
 from .shim import DATA, ITEMS, SHAPE, STRIDES
 
 NAME = "call"
-MAX_BLOCK = 16  # beyond, the rows take long enough, and their scratch space is worth keeping
+MAX_BLOCK = 128  # beyond, the rows take long enough
 #: The words that tell a function its model. After them is one for each output: if it is wanted.
-TABLES, NONE, ARRAY_TYPE, FORMAT, LIMITS, KEEPS_GIL, WANTED = range(7)
+TABLES, NONE, ARRAY_TYPE, FORMAT, LIMITS, SPARE, KEEPS_GIL, WANTED = range(8)
 C_INT, VOID = ir.IntType(32), ir.VoidType()
 METH_O = 8  # Python's flag for a function of one argument
 
@@ -55,24 +56,32 @@ def suits(artifact: Artifact) -> bool:
     return artifact.block <= MAX_BLOCK and len(artifact.inputs) == 1
 
 
+class Workspace:
+    """What the functions of one artifact share."""
+
+    def __init__(self, tables: Sequence[Array], scratch_bytes: int) -> None:
+        self.tables, self.directory = tables, np.array([x.ctypes.data for x in tables], np.uint64)
+        self.scratch = shim.new_scratch(scratch_bytes, self.directory)
+        self.spare = np.array([self.scratch.ctypes.data], np.uint64)  # 0 while a call has it
+
+
 def function(
     code: MachineCode,
-    tables: Sequence[Array],
+    space: Workspace,
     wanted: Sequence[bool],
     limits: Array | None,
     keeps_gil: bool,
 ) -> Callable[[Array], Any]:
     """`limits` is as in `ValueCheck.limits`. The function keeps all that it reads alive."""
-    directory = np.array([table.ctypes.data for table in tables], np.uint64)
     layout = ctypes.create_string_buffer(
         b"N" if sum(wanted) == 1 else b"[%b]" % (b"N" * sum(wanted))
     )
     name = ctypes.create_string_buffer(b"predict")
     definition = np.array([ctypes.addressof(name), code.addresses[NAME], METH_O, 0], np.uint64)
-    addresses = [directory.ctypes.data, id(None), id(np.ndarray), ctypes.addressof(layout)]
+    addresses = [space.directory.ctypes.data, id(None), id(np.ndarray), ctypes.addressof(layout)]
     addresses.append(0 if limits is None else limits.ctypes.data)
-    words = np.array([*addresses, keeps_gil, *wanted], np.uint64)
-    own = words, definition, name, layout, directory, limits, tables, code
+    words = np.array([*addresses, space.spare.ctypes.data, keeps_gil, *wanted], np.uint64)
+    own = words, definition, name, layout, limits, space, code
     kind = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return kind(("PyCFunction_NewEx", ctypes.pythonapi))(definition.ctypes.data, own, None)
 
@@ -104,24 +113,34 @@ def generate(artifact: Artifact) -> str:
     count, failed = code.variable(0), code.variable(code.constant(False, bool))
     for place, output in enumerate(artifact.outputs):
         (made + place).store(code.index(0))
-        (slot := arrays.skip(ITEMS) + 1 + place).store(word(NONE))
+        (item := arrays.skip(ITEMS) + 1 + place).store(word(NONE))
         for _ in code.range(word(WANTED + place)):  # one turn, or none
             sizes = [X.skip(SHAPE).follow(INDEX).load(), *map(code.index, output.sized(0)[1:])]
             for axis, size in enumerate(sizes):
                 (shape + axis).store(size)
             kind = word(ARRAY_TYPE).value, C_INT(len(sizes)), shape.value, C_INT(output.dtype.num)
             defaults = BYTES(None), BYTES(None), C_INT(0), C_INT(0), BYTES(None)
-            slot.store(array := api("PyArray_New", *kind, *defaults))
+            item.store(array := api("PyArray_New", *kind, *defaults))
             (made + count.now).store(array)
             count.now, failed.now = count.now + 1, failed.now | array.equals(0)
 
-    memory = api("PyMem_RawMalloc", INTEGER(artifact.scratch_bytes + 3 * LINE))
+    slot = code.llvm.inttoptr(word(SPARE).value, INTEGER.as_pointer())
+    spare = Reg(code, code.llvm.atomic_rmw("xchg", slot, INTEGER(0), "acquire"), INDEX)
+    fresh = code.variable(0)
+    for _ in code.range(spare.equals(0)):
+        fresh.now = api("PyMem_RawMalloc", INTEGER(artifact.scratch_bytes + 3 * LINE))
+    memory = code.finish(fresh) | spare
+
+    def release() -> None:
+        code.llvm.atomic_rmw("or", slot, spare.value, "release")
+        api("PyMem_RawFree", fresh.now.value, result=VOID)
+
     with code.llvm.if_then((failed.now | memory.equals(0)).value, likely=False):
-        api("PyMem_RawFree", memory.value, result=VOID)
+        release()
         for place in range(n_outputs):
             api("Py_DecRef", (made + place).load().value, result=VOID)
         give(api("PyErr_NoMemory"))
-    scratch = Pointer(code, code.llvm.inttoptr(((memory + LINE) & -LINE).value, BYTES), INDEX)
+    scratch = Pointer(code, code.llvm.inttoptr(((memory + LINE - 1) & -LINE).value, BYTES), INDEX)
     scratch.store(words.load(2))  # `TABLES` and `NONE`, as `shim.new_scratch` leaves them
 
     thread = code.variable(0)
@@ -131,7 +150,7 @@ def generate(artifact: Artifact) -> str:
     code.call(shim.NAME, INTEGER, alone, scratch.value, INTEGER(shim.ALL), arrays.value)
     for _ in code.range(1, word(KEEPS_GIL)):
         api("PyEval_RestoreThread", thread.now.value, result=VOID)
-    api("PyMem_RawFree", memory.value, result=VOID)
+    release()
     results = ((made + place).load().value for place in range(n_outputs))
     give(api("Py_BuildValue", word(FORMAT).value, *results))
     return str(code.module)

@@ -14,21 +14,24 @@ import numpy as np
 from ...ir.composites import Splits
 from ...ir.errors import ModelError
 from ...ir.program import Array, Value
+from ...ir.traffic import Outline
 from ...ir.trees import Trees
 from ..codegen.builder import INDEX, Pointer, Reg, narrowest
 from ..codegen.lowering import Lowering
 from ..codegen.memory import LINE, Buffer, aligned, packed, records
+from ..codegen.target import Target
 
 ABREAST, ABREAST_WITH_AVX512 = 8, 16  # walks whose instructions are interleaved
 MAX_STEPS = 6  # in one pass
 STEPS_BELOW_CROWN = 5
-STEP_CYCLES = 3
 
 
-def cycles(lowering: Lowering, splits: Splits) -> float:
-    """About how long a row takes."""
-    steps = splits.traffic.steps - splits.traffic.spared(lowering.block) + 2 * len(splits.trees)
-    return steps * STEP_CYCLES * (2 if len(splits.set_column) else 1)
+def cycles(target: Target, outline: Outline, block: int) -> float:
+    """About how long a row takes. Below a crown, walks in flight share their tree's nodes."""
+    traffic = outline.traffic
+    spared = traffic.spared(block)
+    each = (4 if spared else 5.5) * (2 if len(outline.set_bins) else 1)
+    return (traffic.steps - spared + 2 * len(traffic.trees)) * each
 
 
 @dataclass(frozen=True)

@@ -86,13 +86,17 @@ class NativeExecutable:
         return run
 
     def direct(
-        self, count: int, places: Sequence[int], limits: Array | None, keeps_gil: bool
+        self, places: Sequence[int], limits: Array | None, keeps_gil: bool
     ) -> Callable[[Array], Any] | None:
         """See `Backend.direct`."""
-        if count > self._block or not self._code.addresses[direct.NAME]:
+        if not self._code.addresses[direct.NAME]:
             return None
         wanted = [place in places for place in range(len(self._outputs))]
-        return direct.function(self._code, self._tables, wanted, limits, keeps_gil)
+        return direct.function(self._code, self._workspace, wanted, limits, keeps_gil)
+
+    @functools.cached_property
+    def _workspace(self) -> direct.Workspace:
+        return direct.Workspace(self._tables, self._scratch_bytes)
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         rows = len(inputs[0])

@@ -19,19 +19,28 @@ import numpy as np
 
 from ...ir.composites import Splits
 from ...ir.program import Value
+from ...ir.traffic import Outline
 from ..codegen.builder import INDEX, Reg, Variable, narrowest
 from ..codegen.lowering import Lowering
 from ..codegen.memory import LINE, Buffer, packed
+from ..codegen.target import Target
 from . import across, crown, nodes, tiles
 
 ROOM, ROOM_WITH_AVX512 = 128, 512  # the walks in the list; newer cores keep more loads in flight
 BATCH = 8  # walks that begin together
+GHZ = 3.2  # of the CPU whose cycles were counted
+
+
+def leaps(target: Target, outline: Outline, block: int) -> float:
+    """See `Costs.leaps`."""
+    return min(way.cycles(target, outline, block) for way in (tiles, across)) / GHZ
 
 
 def emit(lowering: Lowering, op: Value) -> Buffer:
     """By the quickest of the three ways."""
     splits, code = op.attrs["splits"], lowering.code
-    way = min((nodes, tiles, across), key=lambda each: each.cycles(lowering, splits))
+    case = lowering.target, splits.outline, lowering.block
+    way = min((nodes, tiles, across), key=lambda each: each.cycles(*case))
     if way is across:
         return across.emit(lowering, op)
     steps = (nodes.Nodes if way is nodes else tiles.Tiles)(lowering, op.operands[0], splits)

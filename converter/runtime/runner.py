@@ -26,6 +26,7 @@ from .sparse_scoring import SparseCompiler
 
 #: From here on, `warm_up` compiles code for sparse rows too. Narrower ones are then made dense.
 MANY_COLUMNS = 500
+FEW_ROWS = 16  # up to here, the trees are all that can make a call worth several threads
 FEW_VALUES = 1024  # up to here, compiled code checks them one by one sooner than numpy can begin
 
 #: Consecutive rows, as the arrays that a program takes, and the dtype of their values.
@@ -152,13 +153,14 @@ class Runner:
         """`Backend.direct`, for the row counts that are served as this one is."""
         backend, check = self.compiler.backend, self.spec.schema.value_check
         names = backend.shared_outputs(methods[0], self.compiler.outputs)
-        if not set(methods) <= set(names):
+        most, plan = 1 << (count - 1).bit_length(), self.compiler.plan(count)
+        is_quick = most <= FEW_ROWS and plan.estimates[plan.strategy] < backend.costs.handoff
+        if not set(methods) <= set(names) or not (is_quick or most <= (plan.block or 0)):
             return None
-        most = 1 << (count - 1).bit_length()
         is_few = most * self.spec.schema.n_features <= FEW_VALUES
         limits = check.limits if check.refuses_any and is_few else None
         run, places = self.compiled(Signature(names, dtype), count), list(map(names.index, methods))
-        direct = backend.direct(run, most, places, limits, gil)
+        direct = backend.direct(run, places, limits, gil)
         if direct and check.refuses_any and limits is None:
             return lambda X: direct(check.run(X))
         return direct

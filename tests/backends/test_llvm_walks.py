@@ -24,6 +24,7 @@ CASES = [
     (across, {"leaves": [20] * 33, "n_features": 1, "n_thresholds": 900}, 1, NONE),
     (across, {"leaves": [257, 40]}, 1, NONE),
     (tiles, {"leaves": [1200, 1, 2, 16, 17], "n_features": 9, "n_thresholds": 4000}, 1, ALL),
+    (tiles, {"leaves": [3000] * 15, "n_features": 1, "n_thresholds": 200_000}, 16, ALL),
     (tiles, {"leaves": [90, 40] * 9, "n_features": 28, "lean": 0.9}, 16, ALL),
     (tiles, {"leaves": [250, 1, 250], "n_features": 9, "n_levels": 21}, 1, ALL),
     (tiles, {"leaves": [250, 30], "n_features": 5, "n_levels": 70}, 128, ALL),
@@ -55,7 +56,7 @@ def test_each_way_reaches_the_leaves(way, growth, block, fits, cpu, monkeypatch)
     X = forest.rows(700)
     np.testing.assert_array_equal(model.apply(X), forest.walk(X))
     np.testing.assert_array_equal(model.predict_raw(X), forest.scores(X))
-    assert set(fitted) == {cpu in fits}
+    assert fitted[-1] == (cpu in fits)  # the planner asks first, of an estimate
 
 
 @pytest.mark.parametrize(("way", "instruction"), [(across, "vpermb"), (tiles, "vpermw")])

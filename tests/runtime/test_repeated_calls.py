@@ -42,7 +42,7 @@ def unaligned(rows):
     ],
 )
 def test_any_layout_gives_the_sources_answer(forest, arrange):
-    for count in (1, 1, 2, 4, 3, 16, 9, 1):
+    for count in (1, 1, 2, 4, 3, 16, 9, 1, 128, 100):
         rows = arrange(X[count : 2 * count])
         np.testing.assert_array_equal(forest.predict(rows), FOREST.predict(rows), strict=True)
         np.testing.assert_array_equal(forest.apply(rows), FOREST.apply(rows))
