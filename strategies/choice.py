@@ -14,7 +14,7 @@ from ..ir.errors import OptionError, check_choice
 from ..ir.program import Value
 from ..ir.trees import Trees
 from ..ir.units import format_bytes
-from . import bitslice, gemm, lookup, perfect, traversal
+from . import bitslice, gemm, leaves, lookup, perfect, traversal
 from .division import WORTH, Division, divide
 
 MAX_TABLE_BYTES = 10**9
@@ -77,10 +77,10 @@ def candidates(requested: str, ensembles: Sequence[Ensemble]) -> list[str]:
         return fitting + ["lookup"] * (bool(ensembles) and all(map(lookup.suits, ensembles)))
     if requested not in fitting:
         depth = max(ensemble.trees.depth for ensemble in ensembles)
-        leaves = max(ensemble.trees.max_leaves for ensemble in ensembles)
+        most = max(ensemble.trees.max_leaves for ensemble in ensembles)
         raise OptionError(
             f"Strategy {requested!r} would need {format_bytes(table_bytes(requested, ensembles))} "
-            f"of tables for trees up to {depth:,} deep with up to {leaves:,} leaves, and the limit "
+            f"of tables for trees up to {depth:,} deep with up to {most:,} leaves, and the limit "
             f"is {format_bytes(MAX_TABLE_BYTES)}. Use strategy='tree_traversal', or leave "
             "strategy unset to have one chosen."
         )
@@ -116,13 +116,12 @@ class Planner:
         """The least time, and minus its block, so that of equal times the larger block wins."""
         parts = [pair for each in divisions for pair in each.parts.items()]
         joined = sum(len(x.place) * costs.join for x in divisions if x.place is not None)
-        n_trees = sum(len(part.trees) for _, part in parts)
 
         def time(block: int) -> float:
             each = sum(ALL[name].cost(part, costs, block) for name, part in parts)
             values = (block + 1) * sum(part.n_used_features for _, part in parts)
             each += values * costs.feature * (1 + costs.misses(values / 2))
-            each += max(block, 4) * n_trees * costs.leaf  # fewer sums wait for each other
+            each += sum(leaves.cost(part.trees, costs, block) for _, part in parts)
             scoring = max(self.score_bytes - 64, 0) * SCORE_BYTE
             spilled = max(block * self.score_bytes - costs.cache_bytes / 2, 0)
             each += block * (joined + scoring * (1 + costs.misses(spilled)))

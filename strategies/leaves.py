@@ -6,8 +6,15 @@ import numpy as np
 
 from ..ir import ops
 from ..ir.composites import LeafValues
+from ..ir.costs import Costs
 from ..ir.program import Array, Value, constant
-from ..ir.trees import runs
+from ..ir.trees import Trees, runs
+
+
+def cost(trees: Trees, costs: Costs, rows: int) -> float:
+    """A lone sum waits for each term. In a large block, small trees' values are in registers."""
+    share = 1 if rows < 64 else min(trees.max_leaves / 100, 0.6)
+    return max(rows, 2) * len(trees) * costs.leaf * share
 
 
 def define(leaves: Value, start: Value, table: LeafValues) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -66,7 +65,7 @@ class LlvmBackend(GeneratingBackend, StoringBackend):
             set_byte=0.004 / wide,
             tree=0.25 / wide,
             leaps=partial(walk.leaps, self.target),
-            leaf=0.35 / math.sqrt(wide / 2),
+            leaf=0.5,
             padded_split=0.0005 + 0.0015 / wide,
             join=0.5,
             feature=1.6,

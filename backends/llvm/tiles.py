@@ -1,8 +1,8 @@
 """Steps of `walk` that pass several levels at once, for rows whose bins fit in a few registers.
 
 A tree is cut into pieces of up to 15 splits. A piece grows from its root by the splits that most
-rows reach, so busy paths cross few pieces. A tile is two cache lines with 16 lanes, each for a split
-and an exit. It holds one large piece or several small ones.
+rows reach, so busy paths cross few pieces. A tile is two cache lines with 16 lanes, each for a
+split and an exit. It holds one large piece or several small ones.
 
     right = the row's bins[tile.column] > tile.rank, for all its splits at once
     for each column with category sets: right |= sets[the row's bin, tile]
