@@ -11,15 +11,20 @@ from ..ir.program import Array, Program
 MAX_ROWS = 4096
 
 
-def fitting_rows(program: Program, budget: int) -> int:
+def fitting_rows(program: Program, budget: int, most: int = MAX_ROWS) -> int:
     """The most rows, as a power of two, whose values alive at once fit in `budget` bytes."""
     live = peak = 0
     for op, finished in program.last_uses().items():
         live += op.type.nbytes(MAX_ROWS)
         peak = max(peak, live)
         live -= sum(value.type.nbytes(MAX_ROWS) for value in finished)
-    rows = min(max(MAX_ROWS * budget // max(peak, 1), 16), MAX_ROWS)
+    rows = min(max(MAX_ROWS * budget // max(peak, 1), 16), most)
     return 1 << (rows.bit_length() - 1)
+
+
+def even_share(count: int, most: int) -> int:
+    """The rows in each of the fewest chunks that hold `count`, all about alike."""
+    return -(-count // -(-count // most)) if count else 1
 
 
 def keep_freed_memory() -> None:

@@ -85,7 +85,14 @@ def interpreter(program: Program) -> Callable[..., list[Array]]:
 class NumpyBackend(Backend):
     name = "numpy"
     costs = Costs(
-        step=4.5, perfect_step=3.5, product=0.15, split=0.1, category_set=4, tree=8, op=3000
+        step=4.5,
+        perfect_step=3.5,
+        product=0.15,
+        split=0.1,
+        padded_split=0.035,
+        category_set=4,
+        tree=5,
+        op=3000,
     )
 
     def __init__(self, device: str, n_threads: int | None) -> None:

@@ -49,7 +49,10 @@ def cost(ensemble: Ensemble, costs: Costs, rows: int) -> float:
     logic += n_tests * costs.split + ensemble.n_categorical * costs.category_set
     logic += ensemble.set_bytes * costs.set_byte
     logic *= 1 + costs.misses(n_tests * rows / 80)  # masks are read in a kinder order than nodes
-    dispatch = (40 + 6 * trees.depth) * costs.op
+    n_ops = (
+        0 if ensemble.symmetric else 4 << trees.depth if trees.nearly_perfect else 16 * trees.depth
+    )
+    dispatch = (100 + n_ops) * costs.op
     return float((max(rows, costs.lanes) + 48) * logic + rows * len(trees) * costs.tree + dispatch)
 
 
@@ -110,8 +113,8 @@ def define_turns(tests: Value, places: Value) -> Value:
     """`turns`, a place at a time, so that what each op reads and writes stays in the cache."""
     table = places.attrs["array"]
     depth = len(table).bit_length()
-    made = masks.turns(depth, lambda place: ops.take(tests, table[[place]]), ops.merge)
-    return ops.concat(*reversed(made))
+    made = masks.turns(depth, lambda place: ops.take(tests, table[place]), ops.merge)
+    return ops.reshape(ops.concat(*reversed(made)), depth, table.shape[1])
 
 
 def _pass_down(tests: Value, test: Array, trees: Trees) -> tuple[Value, Array]:

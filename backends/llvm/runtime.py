@@ -17,6 +17,7 @@ from ...ir.program import Array
 from ..base import Executable
 from ..codegen.artifact import Artifact
 from . import direct, shim
+from .direct import Workspace
 from .jit import MachineCode
 from .shim import ALL
 
@@ -95,8 +96,8 @@ class NativeExecutable:
         return direct.function(self._code, self._workspace, wanted, limits, keeps_gil)
 
     @functools.cached_property
-    def _workspace(self) -> direct.Workspace:
-        return direct.Workspace(self._tables, self._scratch_bytes)
+    def _workspace(self) -> Workspace:
+        return Workspace(self._tables, self._scratch_bytes)
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         rows = len(inputs[0])

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +22,17 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 class OnnxBackend(Backend):
     name = "onnx"
     costs = Costs(
-        step=4, perfect_step=2.8, product=0.03, split=0.35, category_set=5, tree=20, op=3000
+        step=2.3,
+        perfect_step=1.9,
+        product=0.02,
+        split=0.07,
+        padded_split=0.011,
+        category_set=4.5,
+        tree=3,
+        op=2500,
     )
+    #: With these, `auto` never slices: GPUs' providers and other runtimes lack its bit operations.
+    portable_costs = replace(costs, tree=math.inf)
     chunk_bytes = 16 * 2**20
 
     def __init__(self, device: str, n_threads: int | None) -> None:
@@ -29,6 +40,7 @@ class OnnxBackend(Backend):
         require("onnx", "onnx", "The 'onnx' back end")
         if device != "cpu":
             self.chunk_bytes = 2**30
+            self.costs = self.portable_costs
             self._check_device()
 
     def compile(self, program: Program, chunk_rows: int) -> Executable:

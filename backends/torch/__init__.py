@@ -22,7 +22,16 @@ from .words import WordLowering
 
 class TorchBackend(Backend):
     name = "torch"
-    costs = Costs(step=3, perfect_step=2, product=0.03, split=0.05, category_set=3, tree=3, op=5000)
+    costs = Costs(
+        step=3.5,
+        perfect_step=3.2,
+        product=0.03,
+        split=0.06,
+        padded_split=0.013,
+        category_set=5,
+        tree=2.6,
+        op=3000,
+    )
     takes_tensors = True
 
     def __init__(self, device: str, n_threads: int | None) -> None:
@@ -43,10 +52,11 @@ class TorchBackend(Backend):
             ) from None
 
     def chunk_rows(self, program: Program, block: int | None) -> int:
-        # Packed rows are an eighth as long, and torch is slow on short ones.
-        budget = self.chunk_bytes * (4 if packs(program) else 1)
+        budget, most = self.chunk_bytes, driver.MAX_ROWS
+        if packs(program):  # packed rows are an eighth as long, and torch is slow on short ones
+            budget, most = (4 * budget, most // 2) if self.pads else (10 * budget, 2 * most)
         scale = 1 if self.place.type == "cpu" else 16  # an accelerator needs more to keep it busy
-        return program.rows or scale * driver.fitting_rows(program, budget)
+        return program.rows or scale * driver.fitting_rows(program, budget, most)
 
     def compile(self, program: Program, chunk_rows: int) -> Executable:
         if self.place.type == "mps" and any(x.dtype == np.float64 for x in program.values):
@@ -64,9 +74,10 @@ class TorchBackend(Backend):
                 _ones(value, count, "cpu" if arrays else self.place)
                 for value in program.outputs.values()
             ]
+            step = padded or driver.even_share(count, chunk_rows)
             with self.inference():
-                for start in range(0, count, chunk_rows):
-                    span = slice(start, start + chunk_rows)
+                for start in range(0, count, step):
+                    span = slice(start, start + step)
                     results = run(*(self._chunk(x[span], padded) for x in inputs))
                     for output, result in zip(outputs, results, strict=True):
                         output[span] = result[: count - start]
@@ -105,7 +116,7 @@ class TorchBackend(Backend):
 
 class ScriptBackend(TorchBackend):
     name = "torch.jit"
-    costs = replace(TorchBackend.costs, op=3000)
+    costs = replace(TorchBackend.costs, op=2000)
     max_depth = 1000
 
     def prepare(self, module: Any, program: Program, chunk_rows: int) -> Callable[..., Any]:
@@ -124,7 +135,9 @@ class ScriptBackend(TorchBackend):
 class InductorBackend(TorchBackend):
     name = "torch.compile"
     # Matrix products are the one op that is not fused.
-    costs = replace(TorchBackend.costs, step=2.5, perfect_step=2, product=1, op=0)
+    costs = replace(
+        TorchBackend.costs, step=2.2, perfect_step=1.8, product=1, category_set=0.6, tree=1.2, op=0
+    )
     kernels = frozenset({"turns"})
     pads = True
     compiles_slowly = True
@@ -142,7 +155,7 @@ class InductorBackend(TorchBackend):
         with warnings.catch_warnings(), self.inference():
             warnings.simplefilter("ignore")  # torch's compiler uses parts that torch has deprecated
             # Torch limits how often one function is compiled, and each `forward` is a new one.
-            run = torch.compile(module.forward, fullgraph=True, dynamic=False, options=_exact())
+            run = torch.compile(module.forward, fullgraph=True, dynamic=False, options=_options())
             try:
                 run(*(_ones(value, chunk_rows, self.place) for value in program.inputs))
             except torch._dynamo.exc.BackendCompilerFailed as error:
@@ -154,12 +167,15 @@ class InductorBackend(TorchBackend):
         return run
 
 
-def _exact() -> dict[str, bool]:
-    """Options against fused multiply-adds and rough division on GPUs, where torch has them."""
+def _options() -> dict[str, int]:
+    """Those of these options that this torch has."""
     from torch._inductor import list_options
 
-    wanted = {"emulate_precision_casts", "eager_numerics.division_rounding"}
-    return dict.fromkeys(wanted.intersection(list_options()), True)
+    # Against fused multiply-adds and rough division on GPUs.
+    wanted = {"emulate_precision_casts": True, "eager_numerics.division_rounding": True}
+    # Its vector loops are slower for look-ups, and with AVX2 can test bytes wrongly.
+    quick = {"cpp.simdlen": 1, "assert_indirect_indexing": False}  # see `WordLowering._look_up`
+    return {name: x for name, x in (wanted | quick).items() if name in list_options()}
 
 
 def _ones(like: Value, rows: int, device: Any) -> Any:

@@ -66,9 +66,14 @@ def _is_run(index: Value) -> bool:
 def _spare(program: Program) -> set[Value]:
     """The values that are read once, and share their memory with no other."""
     uses = Counter([*(x for op in program.ops for x in op.operands), *program.outputs.values()])
-    fresh = (op for op in program.ops if op.name in (*IN_PLACE, "shift_left", "take"))
-    views = {op for op in program.ops if op.name == "take" and _is_run(op.operands[1])}
-    return {op for op in fresh if uses[op] == 1} - views
+    spare: set[Value] = set()
+    for op in (op for op in program.ops if uses[op] == 1):
+        is_view = op.name == "reshape" or (op.name == "take" and _is_run(op.operands[1]))
+        is_copy = op.name == "cast" and op.dtype != op.operands[0].dtype
+        is_fresh = is_copy or op.name in (*IN_PLACE, "shift_left", "take")
+        if op.operands[0] in spare if is_view else is_fresh:
+            spare.add(op)
+    return spare
 
 
 class Lowering:
@@ -174,6 +179,10 @@ class Lowering:
         if _is_run(index):
             start, size = int(index.attrs["array"].flat[0]), index.attrs["array"].size
             return self.read(table)[start : start + size].reshape(self._sized(op.shape))
+        if index.name == "constant":  # flat already, since each op costs microseconds
+            flat = self.table(index.attrs["array"].ravel())
+            found = self.read(table).index_select(0, flat)
+            return found if len(index.shape) == 1 else found.reshape(self._sized(op.shape))
         return self.look_up(self.read(table), self.read(index), op.shape)
 
     def _pick(self, op: Value, table: Value, index: Value) -> Tensor:

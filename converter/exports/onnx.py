@@ -35,7 +35,9 @@ def to_onnx(exporter: Exporter, path: str | os.PathLike[str], trees: str) -> Non
     labels = None if spec.labels is None else _portable(spec.labels)
     methods = tuple(method for method in OUTPUTS if method in spec.outputs)
     compiler_class = OperatorCompiler if trees == "operator" else Compiler
-    program = exporter.program(OnnxBackend("cpu", None), methods, compiler_class)
+    backend = OnnxBackend("cpu", None)
+    backend.costs = backend.portable_costs
+    program = exporter.program(backend, methods, compiler_class)
     graph = Graph(program, tests_sums(spec.program))
     for method, value in program.outputs.items():
         if method == "predict" and labels is not None:

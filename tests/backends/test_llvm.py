@@ -149,7 +149,7 @@ def test_a_chain_of_ops_longer_than_python_can_recurse():
     assert run_alone(count_up, np.array([0.0, 5.0])).tolist() == [1200, 1205]
 
 
-@pytest.mark.parametrize("compiler", ["llvm", "tvm"])
+@pytest.mark.parametrize("compiler", ["llvm", "tvm", "torch.compile"])
 def test_an_index_out_of_range_stays_inside_its_table(compiler):
     index = np.array([0, 2, 3, -1, 2**31 - 1, -(2**31)], np.int32)
     found = run_alone(lambda X: ops.take([5.0, 6.0, 7.0], X), index, compiler)

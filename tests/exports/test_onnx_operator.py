@@ -139,3 +139,12 @@ def test_the_metadata_follows_the_option_unseen(levels, unseen, word, tmp_path):
 def test_an_unknown_kind_is_refused(tmp_path):
     with pytest.raises(treefold.TreefoldError, match="trees must be"):
         model_of(shaped("bushy")[1], "numpy").to_onnx(tmp_path / "model.onnx", trees="ml")
+
+
+def test_a_file_has_bit_operations_only_if_they_are_asked_for(tmp_path):
+    spec = Forest([64] * 100, depth=6).spec()
+    assert model_of(spec, "onnx").strategy == "bitslice"
+    for strategy in ("auto", "bitslice"):
+        model_of(spec, "onnx", strategy=strategy).to_onnx(tmp_path / "model.onnx")
+        kinds = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+        assert ("BitShift" in kinds) == (strategy == "bitslice")

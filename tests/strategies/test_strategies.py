@@ -90,3 +90,19 @@ def test_auto_walks_the_large_trees_of_a_forest_and_slices_the_rest(small, monke
     np.testing.assert_array_equal(model.predict(X), forest.scores(X))
     forced = model_of(forest.spec(), strategy="bitslice")
     assert not runner_of(forced).compiler.plan(len(X)).n_walked
+
+
+@pytest.mark.parametrize("backend", ["torch", "torch.compile", "onnx"])
+def test_auto_slices_full_trees_on_tensors_and_walks_them_for_a_few_rows(backend):
+    spec = Forest([150] * 60, depth=8).spec()
+    plan = runner_of(model_of(spec, backend)).compiler.plan
+    assert plan(10_000).strategy == "bitslice"
+    assert (plan(10).strategy == "bitslice") == (backend == "torch.compile")  # which pads them
+
+
+@pytest.mark.parametrize("shape", ["bushy", "categories", "many_thresholds", "wide", "deep_sets"])
+def test_the_planner_foresees_the_columns_and_about_their_bins(shape):
+    ensemble = shaped(shape)[0].ensemble()
+    estimate, real = ensemble.outline, tabulate(ensemble, np.dtype(np.float32)).outline
+    assert len(estimate.set_bins) == len(real.set_bins)
+    np.testing.assert_allclose(np.sort(estimate.n_bins), np.sort(real.n_bins), rtol=0.5, atol=3)

@@ -39,8 +39,8 @@ def build(tables: list[Array]) -> Tables:
     multipliers, held = np.ones(first_bucket[-1], np.int64), np.full(first_slot[-1], -1)
     random, sizes = np.random.default_rng(0), np.bincount(bucket)[bucket]
     for size in np.unique(sizes)[::-1]:  # the fullest buckets first, while most slots are free
-        left = np.flatnonzero(sizes == size)
-        left = left[np.argsort(bucket[left])].reshape(-1, size)
+        chosen = np.flatnonzero(sizes == size)
+        left: Array = chosen[np.argsort(bucket[chosen])].reshape(-1, size)
         for _ in range(MOST_TRIES):
             own, tried = table[left], random.integers(2**62, size=(len(left), 1)) * 2 + 1
             slots = _slot(keys[left], tried, np.diff(first_slot)[own]) + first_slot[own]
