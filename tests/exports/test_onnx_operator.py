@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from lightgbm import LGBMRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
-from support.forests import SHAPES, shaped
+from support.forests import SHAPES, Forest, shaped
 from support.saved_models import families, table
 from support.specs import inside, model_of
 from xgboost import XGBRegressor

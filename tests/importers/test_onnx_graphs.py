@@ -189,7 +189,7 @@ def node(kind, inputs="X", outputs="Z", **attributes):
 POWERS = np.float32([[0, 1, 2], [3, -1, 0.37], [-2.5, 0.5, -2]])
 SPECIAL = [
     *(beside_a_tree([node("Pow", "X e")], e=exponents) for exponents in POWERS),
-    beside_a_tree([node("Sigmoid")]),
+    *(beside_a_tree([node(kind)]) for kind in ("Sigmoid", "Exp", "Log")),
     beside_a_tree([node("Sign")]),
     beside_a_tree([node("ArgMax", axis=1)]),
     beside_a_tree([node("ArgMin", axis=-1)]),
@@ -239,3 +239,14 @@ def test_a_graph_for_one_row_may_reshape_to_one_row():
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
     fast = treefold.convert(model.SerializeToString(), "numpy")
     np.testing.assert_array_equal(fast.predict(X[:, :3]), X[:, :3])
+
+
+@pytest.mark.parametrize("backend", ["llvm", "torch"])
+def test_exp_has_the_runtimes_bits_and_log_is_the_nearest(backend):
+    rows = np.random.default_rng(0).uniform(-87, 90, (5000, 3)).astype(np.float32)
+    model = beside_a_tree([node("Exp")])
+    (expected,) = runtime_of(model).run(None, {"X": rows})
+    np.testing.assert_array_equal(treefold.convert(model, backend).predict(rows), expected)
+    fast = treefold.convert(beside_a_tree([node("Log")]), backend)
+    nearest = np.log(np.abs(rows).astype(np.longdouble)).astype(np.float32)
+    np.testing.assert_array_equal(fast.predict(np.abs(rows))[:, -3:], nearest)

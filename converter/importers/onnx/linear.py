@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from ...folding import products
 from ...ir import links, ops
 from ...ir.errors import ModelError
 from ...ir.program import Array, Value
+from .curves import sigmoid
 from .nodes import Node
 from .reductions import first_largest
 from .tensors import COLUMN, Tensor
@@ -18,30 +18,6 @@ from .tensors import COLUMN, Tensor
 #: The runtime adds a row's products in chains of up to this many. That of the linear models also
 #: depends on the count of rows and classes, so no one order has its bits for every call.
 MATMUL_CHAIN, LINEAR_CHAIN = 256, products.LONGEST_CHAIN
-#: The runtime's logistic function in float32 is a half, plus x times one polynomial in x² over
-#: another. Below 1e-5, that is far from the true value. The highest power comes first.
-OVER = [4.37031012579801e-11, 1.15627324459942e-7, 6.08574864600143e-5, 8.51377133304701e-3]
-OVER += [2.48287947061529e-1]
-UNDER = [6.10247389755681e-13, 5.76102136993427e-9, 6.29106785017040e-6, 1.70198817374094e-3]
-UNDER += [1.16817656904453e-1, 9.93151921023180e-1]
-WIDEST = 18  # beyond which it is level
-
-
-def sigmoid(x: Value) -> Value:
-    if x.dtype != np.float32:
-        return links.sigmoid(x)
-    x = ops.where(x < -WIDEST, -WIDEST, ops.where(x > WIDEST, WIDEST, x))
-    square = ops.cast(x * x, np.float64)
-
-    def fused(total: Value, term: Value) -> Value:
-        return links.round_to_float32(total * square + term)
-
-    terms = ([square.like(np.float32(each)) for each in part] for part in (OVER, UNDER))
-    over, under = (ops.cast(reduce(fused, each), np.float32) for each in terms)
-    result = over * x / under + 0.5
-    return ops.where(result < 0, 0, result)
-
-
 TRANSFORMS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,
     "LOGISTIC": sigmoid,

@@ -16,7 +16,7 @@ from ...ir import links, ops
 from ...ir.errors import ModelError
 from ...ir.ops import expect
 from ...ir.program import Array, Program, Value
-from . import linear, moves, reductions, trees
+from . import curves, linear, moves, reductions, trees
 from .nodes import Node
 from .tensors import Edge, Item, Spelled, Step, Tensor, Vocabulary, decoded, elementwise, joined
 
@@ -327,19 +327,19 @@ OPERATORS: dict[str, Callable[..., Tensor | tuple[Tensor, ...]]] = {
     "And": _each(operator.and_),
     "Div": _each(_divided),
     "Equal": equal,
-    "Exp": _each(ops.exp),
+    "Exp": _each(curves.exp),
     "Greater": _each(operator.gt),
     "GreaterOrEqual": _each(operator.ge),
     "IsNaN": _each(ops.isnan),
     "Less": _each(operator.lt),
     "LessOrEqual": _each(operator.le),
-    "Log": _each(ops.log),
+    "Log": _each(curves.log),
     "Mul": _each(operator.mul),
     "Neg": _each(operator.neg),
     "Not": _each(operator.invert),
     "Or": _each(operator.or_),
     "Reciprocal": _each(lambda x: 1 / x),
-    "Sigmoid": _each(linear.sigmoid),
+    "Sigmoid": _each(curves.sigmoid),
     "Sign": _each(_sign),
     "Sqrt": _each(ops.sqrt),
     "Sub": _each(operator.sub),
