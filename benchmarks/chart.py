@@ -10,6 +10,7 @@ STYLES = {
     "treefold": ("o", "#D55E00"),
     "source": ("s", "#000000"),
     "oneDAL": ("^", "#0072B2"),
+    "lignum": ("*", "#332288"),
     "lleaves": ("v", "#009E73"),
     "TL2cgen": ("D", "#CC79A7"),
     "ONNX Runtime": ("X", "#56B4E9"),
@@ -39,6 +40,6 @@ def draw(times: Mapping[tuple[str, str, int], float], path: Path) -> None:
         panel.grid(color="#E5E5E5")
         panel.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(f"Milliseconds a call (left is faster), on {processor()}", size="medium")
-    figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=8, frameon=False)
+    figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=9, frameon=False)
     with rc_context({"svg.hashsalt": "treefold"}):  # so that the same figures give the same file
         figure.savefig(path, metadata={"Date": None})

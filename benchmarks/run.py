@@ -212,8 +212,6 @@ def main() -> None:
         "setting": setting(),
         "times": tables.times(),
         "against-fastest": headline,
-        "against-lignum": f"On {report.processor()}. "
-        + tables.speedups("lignum", ["lignum"], ["treefold", "avx2"]),
         "against-source": tables.speedups("the source library", ["source"]),
         "against-hummingbird": tables.speedups("Hummingbird's TorchScript", ["Hummingbird"]),
         "conversion": tables.starts(),

@@ -48,7 +48,9 @@ def emit(lowering: Lowering, op: Value) -> Buffer:
         """Fill `values` and `found`, a level at a time, so that no row waits for its last step."""
         nodes, feature = memory.table(keys), record.field("feature")
         top, *levels = (nodes + record.field(f"level{n}") * KEYS for n in range(n_levels))
-        for row in code.unrolled(tile, min(tile, UNROLL)):
+        # Padding may be left at its top node, which is some bin of the feature.
+        needed = tile if tile < abreast else (lowering.real_rows - first).min(tile)
+        for row in code.unrolled(needed, min(tile, UNROLL)):
             x = lowering.element(features, (feature, first + row))
             (values + row).store(x)
             if tile < abreast:
@@ -60,7 +62,7 @@ def emit(lowering: Lowering, op: Value) -> Buffer:
                 count.now += ((top + key).load() < x).astype(count.now.dtype)
             (found + row).store(code.finish(count))
         for level in levels:
-            for row in code.unrolled(tile, min(tile, UNROLL)):
+            for row in code.unrolled(needed, min(tile, UNROLL)):
                 x, node = (values + row).load(), (found + row).load().astype(INDEX)
                 (found + row).store(node * FAN + _count(level + node * KEYS, x, lowering.target))
 

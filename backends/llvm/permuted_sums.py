@@ -66,7 +66,7 @@ def emit(lowering: Lowering, op: Value, leaves: Buffer, table: LeafValues, form:
     for i in code.range(len(batches)):
         begin, end, score = (memory.table(batches) + i).fields()
         first_plane, first_tree = memory.table(planes), memory.table(trees)
-        for row in code.range(block, step=n_rows):
+        for row in code.range(lowering.real_rows, step=n_rows):
             places = [scores.at((score, row + n * lanes)) for n in range(size)]
             sums = [code.variable(place.load(lanes)) for place in places]
             for term in code.range(end, begin):

@@ -54,7 +54,7 @@ def _by_loads(lowering: Lowering, op: Value, leaves: Buffer, table: LeafValues) 
     first_code = None if codes is None else memory.table(codes)
     for i in code.range(len(batches)):
         begin, end, score = (first_batch + i).fields()
-        for row in code.range(block, step=n_rows):
+        for row in code.range(lowering.real_rows, step=n_rows):
             first = scores + (score * strides[0] + row * strides[1])
             places = [first + n * strides[1] for n in range(0, n_rows, together)]
             sums = [code.variable(place.load(lanes * together)) for place in places]
@@ -90,7 +90,7 @@ def _by_leaf(lowering: Lowering, op: Value) -> Buffer:
             space.store((row, scores), lowering.element(start, (scores, row)))
     for tree in code.range(len(trees)):
         first_leaf, first_score = (memory.table(trees) + tree).fields()
-        for row in code.range(block):
+        for row in code.range(lowering.real_rows):
             leaf = first_leaf + lowering.element(leaves, (tree, row)).astype(INDEX)
             bounds, own = (
                 memory.table(first_part) + leaf,
