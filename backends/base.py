@@ -82,12 +82,12 @@ class Backend(ABC):
         return (lambda *inputs: run(*inputs)[place:]) if place else run
 
     def direct(
-        self, run: Executable, places: Sequence[int], limits: Array | None, gil: bool
+        self, run: Executable, places: Sequence[int], limits: Array | None, keeps_gil: bool
     ) -> Callable[[Array], Any] | None:
         """A function with no Python in it, which scores an array on one thread, if there is one.
 
         It gives the output at the one place, or a list of those at several ascending places. If a
-        value is outside the `ValueCheck.limits`, it gives None. With `gil`, it keeps the GIL.
+        value is outside the `ValueCheck.limits`, it gives None. With `keeps_gil`, it keeps the GIL.
         """
         return None
 

@@ -22,7 +22,7 @@ class Costs:
     set_byte: float = 0  # bitslice: eight bins of a category set, if it has any of them
     padded_split: float = math.inf  # bitslice: a place in a nearly perfect tree, for `split`
     # tree_traversal: all the trees, in a block of so many rows, if it can do better than by steps
-    leaps: Callable[[Outline, int], float] | None = None
+    quickest_walk: Callable[[Outline, int], float] | None = None
     leaf: float = 0  # adding a leaf's value, which matters where rows are padded
     join: float = math.inf  # bringing a tree's leaf number beside those of another strategy
     feature: float = 0  # binning a feature, which matters where rows are padded

@@ -200,7 +200,7 @@ class Ensemble:
 
     @cached_property
     def outline(self) -> Outline:
-        """As `Splits.outline` will be, if its edges are those that float32 tells apart."""
+        """An estimate of `Splits.outline`, which needs no tables."""
         owner, low, high = (x[:SAMPLED_RANGES] for x in self.ranges)
         numeric = ~self.categorical
         feature = np.concatenate([self.feature[numeric], *[self.feature[owner]] * 2])
@@ -208,8 +208,8 @@ class Ensemble:
             cuts = np.concatenate([self.threshold[numeric], low, high], dtype=np.float32)
         edges = np.unique(feature.astype(np.int64) << 32 | cuts.view(np.uint32)) >> 32
         kinds = np.where(numeric, self.missing_left, 2)
-        source, kind = np.divmod(np.flatnonzero(np.bincount(3 * self.feature + kinds)), 3)
-        n_bins = np.bincount(edges, minlength=source.max(initial=0) + 1)[source] + 1 + kind // 2
+        source, kind = np.divmod(np.unique(3 * self.feature.astype(np.int64) + kinds), 3)
+        n_bins = edges.searchsorted(source, "right") - edges.searchsorted(source) + 1 + kind // 2
         return Outline(self.traffic, self.symmetric, n_bins, n_bins[kind == 2])
 
     @cached_property

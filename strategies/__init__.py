@@ -13,7 +13,7 @@ from ..ir.composites import Splits
 from ..ir.ensemble import Ensemble
 from ..ir.program import Program, Value, make
 from ..ir.shap import Game
-from . import binning, bitslice, leaves, lookup, paths, shap, shap_background, traversal
+from . import binning, bitslice, leaves, lookup, padded, shap, shap_background, traversal
 from .choice import ALL, Plan
 from .division import Division
 
@@ -23,7 +23,7 @@ DEFINITIONS: dict[str, Callable[..., Value]] = {
     "walk": traversal.define,
     "bitslice": bitslice.define,
     "turns": bitslice.define_turns,
-    "leaf_of_path": paths.define,
+    "leaf_of_path": padded.define,
     "sum_leaves": leaves.define,
     "credit": shap.define,
     "credit_pairs": shap.define,
@@ -42,7 +42,7 @@ def lower(program: Program, plan: Plan, kernels: Set[str] = frozenset()) -> Prog
         return division.find_leaves(partial(_find_leaves, features))
 
     program = passes.expand(
-        program, {"find_leaves": find_leaves, "sum_leaves": paths.sum_by_paths, "shap": _shap}
+        program, {"find_leaves": find_leaves, "sum_leaves": padded.sum_by_paths, "shap": _shap}
     )
     defined = {name: define for name, define in DEFINITIONS.items() if name not in kernels}
     while any(op.name in defined for op in program.ops):

@@ -7,6 +7,9 @@ Write `past(k)` for the rows whose leaf is number `k` or later. The rows that re
 
 Bit `b` of a leaf number's Gray code flips at the odd multiples of `2^b`, so it is the XOR of
 `past(k)` over those `k`. Every split is thus used once, however deep or lopsided its tree.
+
+Nearly perfect trees take a shorter way, `masks.turns`. That gives each row's path, and `padded`
+goes on from there.
 """
 
 from __future__ import annotations

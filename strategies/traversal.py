@@ -34,8 +34,8 @@ def cost(ensemble: Ensemble, costs: Costs, rows: int) -> float:
     cold = costs.misses(table_bytes(trees) / 4) / (1 + rows / 24)  # a block's rows share nodes
     cold += costs.misses(rows * width)  # of bins
     each = (steps + 2 * len(trees)) * costs.step * (1 + cold)
-    if costs.leaps:
-        each = min(each, costs.leaps(ensemble.outline, rows))
+    if costs.quickest_walk:
+        each = min(each, costs.quickest_walk(ensemble.outline, rows))
     each += width * costs.feature / 2  # laying bins out row by row
     return float(rows * each + 8 * trees.depth * costs.op)
 

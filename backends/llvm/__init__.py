@@ -64,7 +64,7 @@ class LlvmBackend(GeneratingBackend, StoringBackend):
             category_set=0.002,
             set_byte=0.004 / wide,
             tree=0.25 / wide,
-            leaps=partial(walk.leaps, self.target),
+            quickest_walk=partial(walk.quickest_walk, self.target),
             leaf=0.5,
             padded_split=0.0005 + 0.0015 / wide,
             join=0.5,
@@ -107,7 +107,7 @@ class LlvmBackend(GeneratingBackend, StoringBackend):
         return run.only(place)
 
     def direct(
-        self, run: Executable, places: Sequence[int], limits: Array | None, gil: bool
+        self, run: Executable, places: Sequence[int], limits: Array | None, keeps_gil: bool
     ) -> Callable[[Array], Any] | None:
         assert isinstance(run, runtime.NativeExecutable)
-        return run.direct(places, limits, gil)
+        return run.direct(places, limits, keeps_gil)

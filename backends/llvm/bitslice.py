@@ -5,6 +5,7 @@
     for each group of trees:
         for each split, parents first: past[middle] = past[last] | (past[first] & test)
         for each tree: XOR `past` into the planes of a Gray code, and turn those into numbers
+    or, for nearly perfect trees: choose each level's turn, and give the numbers of paths
 
 Row `r` of a block is bit `r // width` of byte `r % width` of a mask that is `width` bytes long.
 Masks and bytes per row then turn into each other by shifts alone, without a shuffle, on any CPU.

@@ -62,9 +62,8 @@ class Tiles:
     def __init__(self, lowering: Lowering, binned: Value, splits: Splits) -> None:
         self.code, memory, n_columns = lowering.code, lowering.memory, len(splits.bins.source)
         self.permutes = lowering.target.vector_bytes == 64
-        self.kind = (
-            np.int16 if splits.bins.n_bins.max() <= 2**15 else np.uint16
-        )  # signed is quicker
+        # Signed numbers are quicker to compare.
+        self.kind = np.int16 if splits.bins.n_bins.max() <= 2**15 else np.uint16
         part = 32 if self.permutes else lookups.PART // 2
         self.n_parts = -(-n_columns // part)
         space = memory.scratch((lowering.block, self.n_parts * part), np.uint16)

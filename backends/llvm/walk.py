@@ -31,8 +31,8 @@ BATCH = 8  # walks that begin together
 GHZ = 3.2  # of the CPU whose cycles were counted
 
 
-def leaps(target: Target, outline: Outline, block: int) -> float:
-    """See `Costs.leaps`."""
+def quickest_walk(target: Target, outline: Outline, block: int) -> float:
+    """See `Costs.quickest_walk`."""
     return min(way.cycles(target, outline, block) for way in (tiles, across)) / GHZ
 
 

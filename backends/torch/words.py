@@ -8,7 +8,7 @@ import torch
 from ...ir.program import Dim, Program, Value
 from .graph import OPS, Lowering, Tensor
 
-SPELLED = 4  # the turns whose ways the first sum is over
+TURNS_PER_SUM = 4
 
 
 class WordLowering(Lowering):
@@ -62,7 +62,7 @@ class WordLowering(Lowering):
                 x = (x.reshape([some.size(0), -1, *shape]) & some.unsqueeze(1)).sum(0)
             made.append(turn := _stored(x.reshape([1, *shape])))
             both = torch.cat([~turn, turn])
-            if len(made) % SPELLED != 1:
+            if len(made) % TURNS_PER_SUM != 1:
                 both = (ways.pop().unsqueeze(1) & both).flatten(0, 1)
             ways.append(_stored(both))
         return torch.cat(made[::-1])

@@ -122,7 +122,7 @@ def _holds_integers(X: Any) -> bool:
 
 
 def _refuse_rounded(X: Table, schema: Schema) -> None:
-    if all(isinstance(value, Integral) for value in X.only_row()):
+    if X.shape[0] and all(isinstance(value, Integral) for value in X.only_row()):
         rows = encode(X, schema, np.dtype(np.float64), {})
         if len(columns := np.nonzero(np.abs(rows - rows.astype(np.float32)) > 0)[1]):
             raise InputError(

@@ -112,7 +112,7 @@ class Runner:
         """`answer` for arrays of this dtype and size."""
         spec, check = self.spec, self.spec.schema.value_check.run
         labels = spec.labels if method == "predict" else None
-        if direct := self._direct((method,), dtype, count, gil=False):
+        if direct := self._direct((method,), dtype, count, keeps_gil=False):
             return direct if labels is None else lambda X: _labelled(labels, direct(X))
         run = self.executable(method, dtype, count)
 
@@ -130,7 +130,7 @@ class Runner:
 
         It keeps the GIL, since to hand that to another thread takes longer than a row does.
         """
-        if (direct := self._direct(methods, dtype, 1, gil=True)) is None:
+        if (direct := self._direct(methods, dtype, 1, keeps_gil=True)) is None:
             each = [self.shortcut(method, dtype, 1) for method in methods]
             return lambda row: _all_or_none([run(row) for run in each])
         made = [name for name in self.compiler.outputs if name in methods]
@@ -148,7 +148,7 @@ class Runner:
         return answer
 
     def _direct(
-        self, methods: tuple[str, ...], dtype: np.dtype[Any], count: int, gil: bool
+        self, methods: tuple[str, ...], dtype: np.dtype[Any], count: int, keeps_gil: bool
     ) -> Shortcut | None:
         """`Backend.direct`, for the row counts that are served as this one is."""
         backend, check = self.compiler.backend, self.spec.schema.value_check
@@ -160,7 +160,7 @@ class Runner:
         is_few = most * self.spec.schema.n_features <= FEW_VALUES
         limits = check.limits if check.refuses_any and is_few else None
         run, places = self.compiled(Signature(names, dtype), count), list(map(names.index, methods))
-        direct = backend.direct(run, places, limits, gil)
+        direct = backend.direct(run, places, limits, keeps_gil)
         if direct and check.refuses_any and limits is None:
             return lambda X: direct(check.run(X))
         return direct

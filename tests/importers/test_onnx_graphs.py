@@ -243,10 +243,12 @@ def test_a_graph_for_one_row_may_reshape_to_one_row():
 
 @pytest.mark.parametrize("backend", ["llvm", "torch"])
 def test_exp_has_the_runtimes_bits_and_log_is_the_nearest(backend):
-    rows = np.random.default_rng(0).uniform(-87, 90, (5000, 3)).astype(np.float32)
+    rows = np.random.default_rng(0).uniform(-106, 90, (5000, 3)).astype(np.float32)
     model = beside_a_tree([node("Exp")])
     (expected,) = runtime_of(model).run(None, {"X": rows})
     np.testing.assert_array_equal(treefold.convert(model, backend).predict(rows), expected)
+    narrow = treefold.convert(model, backend, precision="float32")
+    np.testing.assert_array_max_ulp(narrow.predict(rows), expected, 1)
     fast = treefold.convert(beside_a_tree([node("Log")]), backend)
     nearest = np.log(np.abs(rows).astype(np.longdouble)).astype(np.float32)
     np.testing.assert_array_equal(fast.predict(np.abs(rows))[:, -3:], nearest)

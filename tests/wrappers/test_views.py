@@ -121,6 +121,7 @@ def test_a_frame_that_bagging_would_hand_lightgbm_as_large_integers_is_refused(b
     fast = converted(source, None)
     with pytest.raises(treefold.TreefoldError, match=r"'a' has integers beyond 2\^24"):
         fast.predict(frame)
+    assert fast.predict_proba(frame[:0]).shape == (0, 2)
     for rows in (frame.to_numpy(), frame.astype({"d": float}), frame // 128 * 128):
         np.testing.assert_allclose(fast.predict_proba(rows), source.predict_proba(rows), 1e-9)
 

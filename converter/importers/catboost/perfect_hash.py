@@ -16,7 +16,7 @@ from ...ir.program import Array, Value, constant
 from ...ir.trees import offsets
 
 HIGH = 2**32  # the bits from this one up are well mixed, in a key and in a product
-MOST_TRIES = 1000  # of which each succeeds about one time in five, at worst
+MOST_TRIES = 1000  # for a bucket; well-mixed keys need far fewer
 
 
 class Tables(NamedTuple):

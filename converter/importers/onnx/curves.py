@@ -26,6 +26,7 @@ WIDEST = 18  # beyond which it is level
 #: Its exponential is a power of two, times this polynomial in what is left of x.
 SERIES = [*map(float.fromhex, ["1.694p-10", "1.125edcp-7", "1.555b5ap-5", "1.55545p-3"])]
 SERIES += [0.5 - 5 * 2.0**-25, 1, 1]
+POWERS = np.arange(-150, 129)
 LOG2_PARTS = 0.693145752, 1.42860677e-6
 SHIFTER = 1.5 * 2**23  # adding it rounds to a whole number
 
@@ -47,8 +48,10 @@ def exp(x: Value) -> Value:
     power = round_to_float32(rest * float(np.float32(1 / math.log(2))) + SHIFTER) - SHIFTER
     for part in LOG2_PARTS:
         rest = round_to_float32(rest - power * float(np.float32(part)))
-    root = ops.exp(power * (math.log(2) / 2))  # the whole may pass float32, in that precision
-    return ops.cast(_polynomial(rest, SERIES) * root * root, np.float32)
+    place = ops.cast(ops.where(ops.isnan(power), 0, power) - POWERS[0], np.int32)
+    # In two factors, since under precision="float32" the whole power may be out of range.
+    low, high = (ops.take(2.0**x, place) for x in (POWERS // 2, POWERS - POWERS // 2))
+    return ops.cast(_polynomial(rest, SERIES) * low * high, np.float32)
 
 
 def log(x: Value) -> Value:

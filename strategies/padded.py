@@ -14,7 +14,7 @@ from ..ir.composites import LeafValues
 from ..ir.program import Array, Value, make
 from ..ir.trees import Trees, offsets
 
-WIDE = 32  # values in a leaf, from which they are not repeated for each path
+MOST_VALUES = 31  # in a leaf, for them to be repeated for each path
 
 _tables: WeakKeyDictionary[LeafValues, LeafValues] = WeakKeyDictionary()
 
@@ -28,7 +28,7 @@ def define(paths: Value, trees: Trees) -> Value:
 def sum_by_paths(leaves: Value, start: Value, table: LeafValues) -> Value:
     """`sum_leaves`, straight from the paths if that is where the leaves come from."""
     found = leaves.operands[0] if leaves.name == "end_stage" else leaves
-    if found.name != "leaf_of_path" or table.values.shape[1] >= WIDE:
+    if found.name != "leaf_of_path" or table.values.shape[1] > MOST_VALUES:
         return make("sum_leaves", leaves, start, table=table)
     if table not in _tables:  # so that all of a model's programs share it
         each = table.first_leaf[:-1, None] + _leaves(found.attrs["trees"])
