@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import variants
-from .workloads import Workload, cached, estimator, load
+from .workloads import CATEGORIES, Workload, cached, estimator, flights_table, load
 
 HELD_OUT = 20_000
 WORDS = 60  # drawn for each row of a sparse matrix
@@ -41,6 +41,13 @@ def identifiers() -> tuple[Any, Any]:
     y = (picks[:n_train] % 2).sum(axis=1) + random.normal(size=n_train) > 2
     model = estimator("catboost", n_estimators=100, cat_features=list(X))
     return model.fit(X[:n_train], y), X[n_train:]
+
+
+def combinations() -> tuple[Any, Any]:
+    """CatBoost on the flights, whose categories it combines into many target statistics."""
+    X, delay = flights_table()
+    model = estimator("catboost", n_estimators=300, cat_features=CATEGORIES)
+    return model.fit(X[:30_000], delay[:30_000] > 15), X[30_000:][: 2 * HELD_OUT]
 
 
 def levels(library: str, n_levels: int, trees: int) -> tuple[Any, Any]:
@@ -120,6 +127,7 @@ CASES: dict[str, Callable[[], Workload]] = {
     "XGBoost, CSC of 200,000 columns": partial(by_columns, "xgboost", 200_000),
     "forest, CSC of 200,000 columns": partial(by_columns, "forest", 200_000),
     "CatBoost, four columns of UUIDs": partial(fitted, identifiers),
+    "CatBoost, the flights' three categories": partial(fitted, combinations),
     "XGBoost, 34,573 levels, 100 trees": partial(fitted, levels, "xgboost", 34_573, 100),
     "XGBoost, 86,000 levels, 10 trees": partial(fitted, levels, "xgboost", 86_000, 10),
     "LightGBM, 10,000 levels, 100 trees": partial(fitted, levels, "lightgbm", 10_000, 100),
