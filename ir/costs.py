@@ -23,7 +23,7 @@ class Costs:
     padded_split: float = math.inf  # bitslice: a place in a nearly perfect tree, for `split`
     # tree_traversal: all the trees, in a block of so many rows, if it can do better than by steps
     quickest_walk: Callable[[Outline, int], float] | None = None
-    leaf: float = 0  # adding a leaf's value, which matters where rows are padded
+    leaf: float = 0  # adding a leaf's value, which depends on the size of the block
     join: float = math.inf  # bringing a tree's leaf number beside those of another strategy
     feature: float = 0  # binning a feature, which matters where rows are padded
     op: float = 0  # starting an op; this one is per call, not per row

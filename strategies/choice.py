@@ -121,7 +121,7 @@ class Planner:
             each = sum(ALL[name].cost(part, costs, block) for name, part in parts)
             values = (block + 1) * sum(part.n_used_features for _, part in parts)
             each += values * costs.feature * (1 + costs.misses(values / 2))
-            each += sum(leaves.cost(part.trees, costs, block) for _, part in parts)
+            each += sum(leaves.cost(part.trees, costs, block, rows) for _, part in parts)
             scoring = max(self.score_bytes - 64, 0) * SCORE_BYTE
             spilled = max(block * self.score_bytes - costs.cache_bytes / 2, 0)
             each += block * (joined + scoring * (1 + costs.misses(spilled)))

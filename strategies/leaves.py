@@ -11,10 +11,12 @@ from ..ir.program import Array, Value, constant
 from ..ir.trees import Trees, runs
 
 
-def cost(trees: Trees, costs: Costs, rows: int) -> float:
-    """A lone sum waits for each term. In a large block, small trees' values are in registers."""
-    share = 1 if rows < 64 else min(trees.max_leaves / 100, 0.6)
-    return max(rows, 2) * len(trees) * costs.leaf * share
+def cost(trees: Trees, costs: Costs, block: int, rows: int) -> float:
+    """For a block, of which only `rows` may be real. A lone sum waits for each term."""
+    if block < 64:
+        return max(block, 2) * len(trees) * costs.leaf
+    # In a large block, small trees' values are in registers, which serve many rows at a time.
+    return min(block, max(rows, 32)) * len(trees) * costs.leaf * min(trees.max_leaves / 100, 0.6)
 
 
 def define(leaves: Value, start: Value, table: LeafValues) -> Value:
