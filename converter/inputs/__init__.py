@@ -47,6 +47,8 @@ def opened(X: Any, schema: Schema) -> Any:
         X = frames.view_or_table(X, library, schema)
         check_shape(X.shape, schema)
         return X
+    if is_sparse(X):
+        return X
     if isinstance(X, list | tuple) and not X:  # no records, or no rows
         return np.empty((0, schema.n_features))
     if records.holds_records(X, schema):
