@@ -15,7 +15,7 @@ import numpy as np
 
 from ...ir.program import Array
 from ..base import Executable
-from ..codegen.artifact import Artifact
+from ..codegen.artifact import Artifact, generating
 from . import direct, shim
 from .direct import Workspace
 from .jit import MachineCode
@@ -38,9 +38,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def machine_code(artifact: Artifact, keep: Callable[[bytes], None] | None = None) -> MachineCode:
-    sources = [artifact.code, shim.generate(artifact)]
-    if direct.suits(artifact):
-        sources.append(direct.generate(artifact))
+    with generating():
+        sources = [artifact.code, shim.generate(artifact)]
+        if direct.suits(artifact):
+            sources.append(direct.generate(artifact))
     return MachineCode(sources, NAMES, artifact.target, keep)
 
 

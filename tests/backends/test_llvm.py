@@ -24,7 +24,7 @@ from treefold import TreefoldError, backends
 from treefold.backends import cores
 from treefold.backends.base import compiling
 from treefold.backends.codegen import target
-from treefold.backends.llvm import KERNELS, entry, jit, runtime
+from treefold.backends.llvm import KERNELS, direct, entry, jit, runtime
 from treefold.ir import ops
 from treefold.ir.program import Dim, Program
 from treefold.runtime.compiler import Signature
@@ -313,10 +313,11 @@ def test_neither_a_call_nor_freeing_code_waits_for_a_compile(monkeypatch):
     assert engine.closed
 
 
+@pytest.mark.parametrize("part", [entry, direct])
 @pytest.mark.parametrize("collecting", [True, False])
-def test_no_collection_runs_while_code_is_generated(collecting, monkeypatch):
-    seen, generate = [], entry.generate
-    monkeypatch.setattr(entry, "generate", lambda *x: seen.append(gc.isenabled()) or generate(*x))
+def test_no_collection_runs_while_code_is_generated(collecting, part, monkeypatch):
+    seen, generate = [], part.generate
+    monkeypatch.setattr(part, "generate", lambda *x: seen.append(gc.isenabled()) or generate(*x))
     try:
         (gc.enable if collecting else gc.disable)()
         run_alone(ops.exp, np.zeros(1))
