@@ -131,8 +131,8 @@ def python(system):
 
 
 def test_the_llvm_tests(python):
-    # TVM is not installed there, and an emulated program cannot start another.
-    cannot = "not tvm and not forked"
+    # TVM and torch are not installed there, and an emulated program cannot start another.
+    cannot = "not tvm and not torch and not forked"
     chosen = f"llvm and ({os.environ.get('LLVM_TESTS') or 'llvm'}) and {cannot}"
     options = ["-q", "-p", "no:cacheprovider", "-m", "not exhaustive", "-k", chosen]
     print(
