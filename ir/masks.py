@@ -42,6 +42,16 @@ def turns(
     return made
 
 
+def in_each_byte(byte: int) -> int:
+    """A signed 64-bit word that holds it eight times."""
+    return int.from_bytes(bytes([byte]) * 8, "little", signed=True)
+
+
+def kept_by(shift: str, count: int) -> int:
+    """The bits of a byte that `shift_left` or `shift_right` fills from that same byte."""
+    return 255 >> count if shift == "shift_right" else 255 << count & 255
+
+
 def swapped(low: Mask, high: Mask, shift: int, keep: int) -> tuple[Mask, Mask]:
     """The bits of `high` that `keep` marks change places with those of `low` just above them."""
     change = ((low >> shift) ^ high) & keep

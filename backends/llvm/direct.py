@@ -59,8 +59,8 @@ def suits(artifact: Artifact) -> bool:
 class Workspace:
     """What the functions of one artifact share."""
 
-    def __init__(self, tables: Sequence[Array], scratch_bytes: int) -> None:
-        self.tables, self.directory = tables, np.array([x.ctypes.data for x in tables], np.uint64)
+    def __init__(self, tables: Sequence[Array], directory: Array, scratch_bytes: int) -> None:
+        self.tables, self.directory = tables, directory
         self.scratch = shim.new_scratch(scratch_bytes, self.directory)
         self.spare = np.array([self.scratch.ctypes.data], np.uint64)  # 0 while a call has it
 

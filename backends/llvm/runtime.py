@@ -98,7 +98,7 @@ class NativeExecutable:
 
     @functools.cached_property
     def _workspace(self) -> Workspace:
-        return Workspace(self._tables, self._scratch_bytes)
+        return Workspace(self._tables, self._directory, self._scratch_bytes)
 
     def __call__(self, *inputs: Array) -> Sequence[Array]:
         rows = len(inputs[0])

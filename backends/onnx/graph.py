@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from ...ir.errors import OptionError
+from ...ir.masks import in_each_byte, kept_by
 from ...ir.program import Dim, Program, Shape, Value
 from ...ir.units import format_bytes
 from . import trees
@@ -186,15 +187,11 @@ def _unpack(graph: Graph, op: Value, x: str, like: str) -> str:
     return graph.add("Slice", x, graph.ints(0), graph.sizes[Dim.ROWS], graph.ints(-1))
 
 
-def _spread(byte: int) -> Any:
-    return np.full(8, byte, np.uint8).view(np.int64)[0]
-
-
 def _byte_shifts(graph: Graph) -> str:
     return graph.constant(np.arange(0, 64, 8, dtype=np.uint64)[:, None])
 
 
-def _in_each_byte(graph: Graph, op: Value, a: str, b: str) -> str:
+def _on_words(graph: Graph, op: Value, a: str, b: str) -> str:
     """Logic on masks. A number is spread over the word, and no bit is shifted out of its byte."""
     number = int(op.operands[1].attrs["array"]) if op.operands[1].name == "constant" else None
     kind = f"Bitwise{op.name.title()}"
@@ -204,8 +201,10 @@ def _in_each_byte(graph: Graph, op: Value, a: str, b: str) -> str:
             "BitShift", graph.cast(a, np.uint64), graph.constant(np.uint64(number)), direction=side
         )
         a = graph.cast(a, np.int64)
-        kind, number = "BitwiseAnd", 255 >> number if side == "RIGHT" else 255 << number & 255
-    return graph.add(kind, a, b if number is None else graph.constant(_spread(number)))
+        kind, number = "BitwiseAnd", kept_by(op.name, number)
+    return graph.add(
+        kind, a, b if number is None else graph.constant(np.int64(in_each_byte(number)))
+    )
 
 
 def _tree_operator(graph: Graph, op: Value, features: str) -> str:
@@ -256,4 +255,4 @@ ON_MASKS: dict[str, Callable[..., str]] = {
     "merge": _plain("Add"),  # which takes a vector at a time
     "reshape": lambda graph, op, x: graph.reshape(x, *op.shape[:-1], Dim.PACKED),
 }
-ON_MASKS |= dict.fromkeys(["and", "or", "xor", "shift_left", "shift_right"], _in_each_byte)
+ON_MASKS |= dict.fromkeys(["and", "or", "xor", "shift_left", "shift_right"], _on_words)

@@ -16,7 +16,7 @@ from ...ir.errors import OptionError
 from ...ir.program import Program, Value
 from .. import driver
 from ..base import Backend, Executable
-from .graph import Lowering, packs, torch_dtype
+from .graph import Lowering, torch_dtype
 from .words import WordLowering
 
 
@@ -53,7 +53,7 @@ class TorchBackend(Backend):
 
     def chunk_rows(self, program: Program, block: int | None) -> int:
         budget, most = self.chunk_bytes, driver.MAX_ROWS
-        if packs(program):  # packed rows are an eighth as long, and torch is slow on short ones
+        if program.masks:  # packed rows are an eighth as long, and torch is slow on short ones
             budget, most = (4 * budget, most // 2) if self.pads else (10 * budget, 2 * most)
         scale = 1 if self.place.type == "cpu" else 16  # an accelerator needs more to keep it busy
         return program.rows or scale * driver.fitting_rows(program, budget, most)

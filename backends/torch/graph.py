@@ -53,10 +53,6 @@ def torch_dtype(dtype: np.dtype[Any]) -> Any:
     return getattr(torch, dtype.name)
 
 
-def packs(program: Program) -> bool:
-    return any(op.name == "pack" for op in program.ops)
-
-
 def _is_run(index: Value) -> bool:
     """Whether these are consecutive constants, so that a slice can take them."""
     known = index.attrs.get("array")

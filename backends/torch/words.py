@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from ...ir.masks import in_each_byte, kept_by
 from ...ir.program import Dim, Program, Value
 from .graph import OPS, Lowering, Tensor
 
@@ -36,8 +37,8 @@ class WordLowering(Lowering):
         name, byte = op.name, int(last.attrs["array"])
         if name.startswith("shift"):  # no bit may leave its byte
             x = OPS[name](x, byte)
-            name, byte = "and", 255 >> byte if name == "shift_right" else 255 << byte & 255
-        return OPS[name](x, np.full(8, byte, np.uint8).view(np.int64).item())
+            name, byte = "and", kept_by(name, byte)
+        return OPS[name](x, in_each_byte(byte))
 
     def _look_up(self, op: Value, table: Value, index: Value) -> Tensor:
         """Clamping is quicker than the compiler's checks. Constant indices were checked before."""

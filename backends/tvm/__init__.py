@@ -35,7 +35,7 @@ class TvmBackend(Backend):
 
     def chunk_rows(self, program: Program, block: int | None) -> int:
         """Packed rows fill one vector of bytes. Walks want a block's bins in the nearest cache."""
-        most = 8 * BYTE_LANES if any(op.name == "pack" for op in program.ops) else 256
+        most = 8 * BYTE_LANES if program.masks else 256
         return program.rows or min(super().chunk_rows(program, block), most)
 
     def compile(self, program: Program, chunk_rows: int) -> Executable:

@@ -19,20 +19,20 @@ def to_torch(exporter: Exporter) -> Any:
 
     Labels that are not numbers are given as their positions in `classes_`.
     """
-    from ..backends.torch.graph import Lowering, packs
+    from ..backends.torch.graph import Lowering
 
     spec = exporter.spec
     names = tuple(name for name in ("predict", "predict_proba") if name in spec.outputs)
     program = exporter.program(backends.load("torch"), names)
     lowering = Lowering(program, tests_sums(spec.program))
     _check_input(lowering.X, program)
-    if packs(program):
+    if program.masks:
         lowering.round_up_rows()
     results = lowering.outputs()
     if spec.labels is not None and spec.labels.dtype.kind in "biuf":
         labels = lowering.table(_numbers(spec.labels))
         results[0] = lowering.look_up(labels, results[0], program.outputs["predict"].shape)
-    if packs(program):
+    if program.masks:
         rows = lowering.count_to(lowering.X.size(0))
         results = [result.index_select(0, rows) for result in results]
     _refuse_autocast(lowering.graph)
