@@ -21,6 +21,8 @@ class Costs:
     tree: float  # bitslice: turning a tree's bits into a leaf number
     set_byte: float = 0  # bitslice: eight bins of a category set, if it has any of them
     padded_split: float = math.inf  # bitslice: a place in a nearly perfect tree, for `split`
+    unrolled_split: float = math.inf  # bitslice: for `split`, in other trees that become code
+    most_unrolled: int = 0  # the splits up to which they do
     # tree_traversal: all the trees, in a block of so many rows, if it can do better than by steps
     quickest_walk: Callable[[Outline, int], float] | None = None
     leaf: float = 0  # adding a leaf's value, which depends on the size of the block

@@ -49,6 +49,8 @@ def cost(ensemble: Ensemble, costs: Costs, rows: int) -> float:
     logic = (trees.depths.sum() if ensemble.symmetric else len(trees.tree)) * costs.split
     if trees.nearly_perfect:
         logic = min(logic, (len(trees) << trees.depth) * costs.padded_split)
+    elif len(trees.tree) <= costs.most_unrolled:
+        logic = min(logic, len(trees.tree) * costs.unrolled_split)
     logic += n_tests * costs.split + ensemble.n_categorical * costs.category_set
     logic += ensemble.set_bytes * costs.set_byte
     logic *= 1 + costs.misses(n_tests * rows / 80)  # masks are read in a kinder order than nodes

@@ -132,6 +132,10 @@ class Reg:
         """A bit field of an unsigned integer, as an index."""
         return ((self >> start) & ((1 << count) - 1)).astype(INDEX)
 
+    def lowest_bit(self) -> Reg:
+        """The place of the lowest bit that is set. There must be one."""
+        return self.like(self.code.llvm.cttz(self.value, ir.IntType(1)(1)))
+
     def lane(self, number: int) -> Reg:
         if self.start is not None:
             return self.start + number

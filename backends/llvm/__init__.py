@@ -1,4 +1,4 @@
-"""The LLVM back end: programs compiled in-process for the host CPU, with trees kept as data."""
+"""The LLVM back end: programs compiled in-process for the host CPU."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ from . import (
     shim,
     stored,
     sums,
+    unrolled,
     walk,
 )
 from .jit import MachineCode
@@ -67,6 +68,8 @@ class LlvmBackend(GeneratingBackend, StoringBackend):
             quickest_walk=partial(walk.quickest_walk, self.target),
             leaf=0.5,
             padded_split=0.0005 + 0.0015 / wide,
+            unrolled_split=0.0021,
+            most_unrolled=unrolled.most_splits(self.target),
             join=0.5,
             feature=1.6,
             blocks=(1, 16, 128, 256, 512, 1024),

@@ -28,9 +28,9 @@ from ..codegen.lowering import Lowering
 from ..codegen.memory import Buffer, aligned, packed
 from ..codegen.target import Target
 from . import lookups
+from .lookups import SIGN
 
 MAX_BLOCK = 16
-SIGN = 0x80  # flipped in bins and ranks, since AVX2 compares only signed bytes
 
 
 def cycles(target: Target, outline: Outline, block: int) -> float:

@@ -5,6 +5,7 @@
     for each group of trees:
         for each split, parents first: past[middle] = past[last] | (past[first] & test)
         for each tree: XOR `past` into the planes of a Gray code, and turn those into numbers
+    or, with AVX2: call the same steps as straight code, from `unrolled`
     or, for nearly perfect trees: choose each level's turn, and give the numbers of paths
 
 Row `r` of a block is bit `r // width` of byte `r % width` of a mask that is `width` bytes long.
@@ -24,15 +25,18 @@ from ...ir import masks as logic
 from ...ir.composites import Splits
 from ...ir.program import Array, Value
 from ...ir.trees import offsets, runs
-from ..codegen.builder import INDEX, Number, Pointer, Reg, narrowest
+from ..codegen.builder import Number, Pointer, Reg, narrowest
 from ..codegen.lowering import Lowering
 from ..codegen.memory import Buffer, aligned, packed, records
-from . import circuit
+from . import circuit, lookups, unrolled
 from .circuit import ALWAYS, NEVER
-from .lookups import permute
 
 WORD = np.dtype(np.uint64)
 UNROLL = 4
+SET_TERMS, PART_TERMS = (
+    1.5,
+    0.5,
+)  # what looking up a set costs, and each part of its table, in terms
 GROUP_SPLITS = 512  # small trees go level by level together, so that no split waits for its parent
 
 
@@ -73,11 +77,20 @@ class Kernel:
             base, a, b = (self._load(masks, place) for place in gate.fields())
             (out + i * self.words).store(base | (a & b))
         out += len(gates) * self.words
-        n_bins = self.splits.bins.n_bins[self.splits.set_column].max(initial=0)
-        if self.part == 64 and self.lowering.target.has("avx512vbmi") and 0 < n_bins <= 256:
+        if self._looks_up_sets():
             self._look_up_sets(binned, out)
         else:
             self._add_up_sets(self.memory.table(terms), out)
+
+    def _looks_up_sets(self) -> bool:
+        n_bins, has = self.splits.bins.n_bins[self.splits.set_column], self.lowering.target.has
+        if not len(n_bins):
+            return False
+        if self.part == 64:
+            return has("avx512vbmi") and n_bins.max() <= 256
+        n_sets = -(-np.bincount(self.splits.set_column) // 8).sum() * 8
+        terms_worth = n_sets * (SET_TERMS + -(-n_bins.max() // lookups.PART) * PART_TERMS)
+        return has("avx2") and n_bins.max() <= 128 and terms_worth < self.circuit.terms.shape[1]
 
     def _add_up_sets(self, terms: Pointer, out: Pointer) -> None:
         for i, start, stop in self._spans(self.circuit.first_term):
@@ -89,12 +102,16 @@ class Kernel:
 
     def _look_up_sets(self, binned: Value, out: Pointer) -> None:
         """Eight sets at a time: a byte for each bin has a bit for each of them."""
-        eights, members = packed(_set_tables, self.splits, self.words)
+        part = 64 if self.part == 64 else lookups.PART
+        eights, members = packed(_set_tables, self.splits, self.words, part)
         for i, record in self._each(eights):
-            own = self.memory.table(members) + i * members.shape[1]
-            table = [(own + first).load(64) for first in range(0, members.shape[1], 64)]
-            planes, column = out + record.field("plane"), record.field("column")
-            self._make_planes(binned, column, planes, partial(permute, table))
+            own, n_parts = self.memory.table(members) + i * members[0].size, members.shape[1]
+            if part == 64:
+                table = [(own + 64 * n).load(64) for n in range(n_parts)]
+            else:
+                table = lookups.changes(lookups.parts_at(own, n_parts, self.part))
+            look_up = partial(lookups.permute if part == 64 else lookups.shuffle_bytes, table)
+            self._make_planes(binned, record.field("column"), out + record.field("plane"), look_up)
 
     def find_leaves(self) -> Buffer:
         trees = self.splits.trees
@@ -105,6 +122,8 @@ class Kernel:
                 self._number([self.masks + place for place in record.fields()], leaves, tree)
         elif self.splits.by_paths:
             self._choose_turns(leaves)
+        elif unrolled.suits(self.lowering.target, self.splits, self.width):
+            self._call_unrolled(leaves)
         else:
             self._pass_down(leaves)
         return leaves
@@ -116,6 +135,23 @@ class Kernel:
             for at in self.code.range(self.width, step=self.part):
                 turns = logic.turns(depth, partial(self._load_part, own, at))
                 self._store_numbers(turns[::-1], leaves, tree, at)
+
+    def _call_unrolled(self, leaves: Buffer) -> None:
+        """The same as `_pass_down`. A group's instructions stay decoded for its further vectors."""
+        n_trees, code = len(self.splits.trees), self.code
+        group = max(GROUP_SPLITS // self.splits.trees.max_leaves, 1)
+        text, starts = unrolled.functions(code, self.splits, self.width, group)
+        room = self.memory.scratch((unrolled.N_SLOTS + group * self.n_bits, self.words), WORD)
+        space = room.address() + unrolled.N_SLOTS * self.words
+        for number, start in self._each(starts):
+            for i in code.range(group * self.n_bits):
+                (space + i * self.words).store(self.zero)
+            for at in code.range(self.width, step=unrolled.VECTOR):
+                unrolled.call(text + start.load(), self.masks.skip(at), space.skip(at))
+            for i in code.range((code.index(n_trees) - number * group).min(group)):
+                own = space + i * (self.n_bits * self.words)
+                planes = [own + bit * self.words for bit in range(self.n_bits)]
+                self._number(planes, leaves, number * group + i, gray=True)
 
     def _pass_down(self, leaves: Buffer) -> None:
         """For a group of trees at a time: `past` at each split, and then each tree's numbers."""
@@ -164,8 +200,7 @@ class Kernel:
                 flips = eight[(1 << bit) - 1 :: 2 << bit]
                 flipped.now = functools.reduce(operator.xor, flips, flipped.now)
             if self.n_bits > 3:  # the eighth flips the plane of its number's lowest set bit
-                bit_number = code.llvm.cttz((done + 8).value, code.constant(True, bool).value)
-                plane = planes[0] + Reg(code, bit_number, INDEX) * self.words
+                plane = planes[0] + (done + 8).lowest_bit() * self.words
                 plane.store(plane.load(self.words) ^ eight[7])
         for plane, flipped in zip(planes, low, strict=False):
             plane.store(code.finish(flipped))
@@ -240,17 +275,18 @@ def _test_tables(splits: Splits, words: int) -> tuple[dict[int, Array], Array, A
     )
 
 
-def _set_tables(splits: Splits, words: int) -> tuple[Array, Array]:
+def _set_tables(splits: Splits, words: int, part: int) -> tuple[Array, Array]:
     """For each eight sets of a column: that and their first mask; and each bin's byte."""
     sets = packed(circuit.build, splits).sets
     column, n_bytes = splits.set_column[sets], np.diff(splits.first_byte)[sets]
     bit = runs(np.bincount(column))[1] % 8
     first, eight = np.flatnonzero(bit == 0), np.cumsum(bit == 0) - 1
     owner, byte = runs(n_bytes)
-    members = np.zeros((len(first), -(-n_bytes.max() // 8) * 8, 8), np.uint8)
+    n_parts = -(-8 * n_bytes.max() // part)
+    members = np.zeros((len(first), n_parts * part // 8, 8), np.uint8)
     members[eight[owner], byte, bit[owner]] = splits.members[splits.first_byte[sets[owner]] + byte]
     bits = np.unpackbits(members[:, :, None], axis=2, bitorder="little")
-    table = aligned((len(first), 8 * members.shape[1]), np.uint8)
+    table = aligned((len(first), n_parts, part), np.uint8)
     table[:] = np.packbits(bits, axis=3, bitorder="little").reshape(table.shape)
     return records(column=column[first], plane=first * words), table
 

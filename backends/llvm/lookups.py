@@ -11,6 +11,7 @@ import numpy as np
 from ..codegen.builder import Pointer, Reg
 
 PART = 16  # the bytes that AVX2 looks up in at once
+SIGN = 0x80  # flipped in bins and ranks, since AVX2 compares only signed bytes
 
 
 def permute(table: Sequence[Reg], index: Reg) -> Reg:
@@ -31,14 +32,16 @@ def shuffle_bytes(changes: Sequence[Reg], index: Reg) -> Reg:
 
     A negative index gives 0, so the parts up to the right one add up.
     """
-    parts = (_intrinsic("avx2.pshuf.b", x, index - PART * n) for n, x in enumerate(changes))
+    index = index.astype(np.uint8)
+    name = "ssse3.pshuf.b.128" if index.lanes == PART else "avx2.pshuf.b"
+    parts = (_intrinsic(name, x, index - PART * n) for n, x in enumerate(changes))
     return functools.reduce(operator.xor, parts)
 
 
-def parts_at(table: Pointer, count: int) -> list[Reg]:
-    """Parts of a table of bytes, each in both halves of a register."""
+def parts_at(table: Pointer, count: int, lanes: int = 2 * PART) -> list[Reg]:
+    """Parts of a table of bytes, each repeated to fill a register."""
     parts = (table.view(np.uint8).skip(n * PART).load(PART) for n in range(count))
-    return [x.shuffle(np.arange(2 * PART) % PART) for x in parts]
+    return [x.shuffle(np.arange(lanes) % PART) for x in parts]
 
 
 def changes(parts: Sequence[Reg]) -> list[Reg]:

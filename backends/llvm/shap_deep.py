@@ -232,7 +232,7 @@ class Kernel:
         code = self.code
         rest = code.variable(word)
         for _ in code.repeat(lambda: ~rest.now.equals(0)):
-            lowest = word.like(code.llvm.cttz(rest.now.value, code.constant(True, bool).value))
+            lowest = rest.now.lowest_bit()
             rest.now &= rest.now - 1
             yield lowest
         code.finish(rest)
