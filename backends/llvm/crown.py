@@ -19,7 +19,7 @@ import numpy as np
 from ...ir.composites import Splits
 from ...ir.program import Array, Value
 from ..codegen.lowering import Lowering
-from ..codegen.memory import Buffer, packed
+from ..codegen.memory import Buffer, packed, records
 
 VECTORS = 4  # that share the loading of a split
 
@@ -44,6 +44,12 @@ def emit(lowering: Lowering, binned: Value, splits: Splits) -> Buffer:
                 end.now += (right & end.now.equals(first)).select(left, 0)
             ends.store((tree, rows), code.finish(end))
     return ends
+
+
+def onward(splits: Splits, places: Array) -> Array:
+    """A record for each end of each crown, given where a walk from there begins."""
+    ends = splits.traffic.crown.ends
+    return records(node=places, leaf=(~ends).clip(0), goes_on=ends >= 0)
 
 
 def _tables(splits: Splits, dtype: np.dtype[Any]) -> tuple[Array, ...]:

@@ -18,8 +18,9 @@ from ...ir.traffic import Outline
 from ...ir.trees import Trees
 from ..codegen.builder import INDEX, Pointer, Reg, narrowest
 from ..codegen.lowering import Lowering
-from ..codegen.memory import LINE, Buffer, aligned, packed, records
+from ..codegen.memory import LINE, Buffer, aligned, packed
 from ..codegen.target import Target
+from . import crown
 
 ABREAST, ABREAST_WITH_AVX512 = 8, 16  # walks whose instructions are interleaved
 MAX_STEPS = 6  # in one pass
@@ -71,6 +72,7 @@ class Nodes:
         self.abreast = ABREAST_WITH_AVX512 if lowering.target.vector_bytes == 64 else ABREAST
         self.n_steps = math.ceil(depth / math.ceil(depth / MAX_STEPS))
         if splits.traffic.spared(lowering.block):
+            self.below_crown = packed(_below_crown, splits)
             self.n_steps = min(self.n_steps, STEPS_BELOW_CROWN)
         self.sets = None
         if layout.first_byte is not None:
@@ -121,13 +123,11 @@ def _with_zero_column(lowering: Lowering, binned: Value, splits: Splits) -> Buff
     return bins
 
 
-def below_crown(splits: Splits) -> tuple[Array, Array]:
-    """Where each tree's records begin, and one for each end of its crown."""
-    top, trees = splits.traffic.crown, splits.trees
+def _below_crown(splits: Splits) -> Array:
+    trees = splits.trees
     place = np.empty(len(trees.tree), np.int64)  # of each split, among the nodes
     place[trees.nodes[trees.nodes >= 0]] = _places(trees)[trees.nodes >= 0]
-    ends = records(node=place[top.ends.clip(0)], leaf=(~top.ends).clip(0), goes_on=top.ends >= 0)
-    return top.trees.first_leaf, ends
+    return crown.onward(splits, place[splits.traffic.crown.ends.clip(0)])
 
 
 def _places(trees: Trees) -> Array:

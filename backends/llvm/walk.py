@@ -22,18 +22,22 @@ from ...ir.program import Value
 from ...ir.traffic import Outline
 from ..codegen.builder import INDEX, Reg, Variable, narrowest
 from ..codegen.lowering import Lowering
-from ..codegen.memory import LINE, Buffer, packed
+from ..codegen.memory import LINE, Buffer
 from ..codegen.target import Target
 from . import across, crown, nodes, tiles
 
-ROOM, ROOM_WITH_AVX512 = 128, 512  # the walks in the list; newer cores keep more loads in flight
+ROOM = 512  # the walks in the list
 BATCH = 8  # walks that begin together
+FETCH = 0.5  # cycles to bring a split into the cache, which a block's rows share
+FEW = 64  # rows; a smaller block reaches only some of the splits
 GHZ = 3.2  # of the CPU whose cycles were counted
 
 
 def quickest_walk(target: Target, outline: Outline, block: int) -> float:
     """See `Costs.quickest_walk`."""
-    return min(way.cycles(target, outline, block) for way in (tiles, across)) / GHZ
+    fetching = FETCH * len(outline.traffic.trees.tree) / (block + FEW)
+    by_tiles = tiles.cycles(target, outline, block) + fetching
+    return min(by_tiles, across.cycles(target, outline, block)) / GHZ
 
 
 def emit(lowering: Lowering, op: Value) -> Buffer:
@@ -48,9 +52,7 @@ def emit(lowering: Lowering, op: Value) -> Buffer:
     total = len(splits.trees) * lowering.block
     begun, count = code.variable(0), code.variable(0)  # slots so far, and walks in the list
     for _ in code.repeat(lambda: (count.now > 0) | (begun.now < total)):
-        for _ in code.repeat(
-            lambda: (count.now <= kernel.room - kernel.batch) & (begun.now < total)
-        ):
+        for _ in code.repeat(lambda: (count.now <= ROOM - kernel.batch) & (begun.now < total)):
             begun.now = kernel.begin(begun.now, count)
         count.now = kernel.advance(count.now)
     code.finish(begun)
@@ -71,12 +73,11 @@ class Kernel:
         self.rows, self.pitch = steps.bins.address(), steps.bins.strides[1]
         self.batch, self.real_rows = min(self.block, BATCH), lowering.real_rows
         self.crown = None
-        if isinstance(steps, nodes.Nodes) and splits.traffic.spared(self.block):
-            ends = crown.emit(lowering, binned, splits).address()
-            self.crown = ends, *map(memory.table, packed(nodes.below_crown, splits))
+        if splits.traffic.spared(self.block):
+            ends, top = crown.emit(lowering, binned, splits).address(), splits.traffic.crown.trees
+            self.crown = ends, *map(memory.table, (top.first_leaf, steps.below_crown))
         self.results = self.leaves.address()
-        self.room = ROOM_WITH_AVX512 if lowering.target.vector_bytes == 64 else ROOM
-        self.work = memory.scratch((self.room + steps.abreast,), np.uint64).address()
+        self.work = memory.scratch((ROOM + steps.abreast,), np.uint64).address()
 
     def begin(self, first: Reg, count: Variable) -> Reg:
         """Add the walks of the next few slots to the list, and give the slot after them.
@@ -85,7 +86,7 @@ class Kernel:
         """
         roots, table = self.steps.roots, self.steps.nodes
         if self.block == 1:
-            stop = (first + self.room - count.now).min(len(self.trees))
+            stop = (first + ROOM - count.now).min(len(self.trees))
             for tree in self.code.range(stop, first):
                 self._add((roots + tree).load().astype(INDEX), tree, count)
                 count.now += 1

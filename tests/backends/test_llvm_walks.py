@@ -13,7 +13,7 @@ from treefold.backends.llvm import KERNELS, across, entry, nodes, tiles
 pytestmark = pytest.mark.skipif(not HOST.has("avx2"), reason="this CPU lacks avx2")
 
 CPUS = {"avx2": AVX2, "avx512": AVX512, "vbmi": VBMI}
-ALL, NONE, WIDE = set(CPUS), set(), {"avx512", "vbmi"}
+ALL, NONE = set(CPUS), set()
 #: The way, the forest, the block, and the CPUs on which it fits.
 CASES = [
     (across, {"leaves": [31, 1, 2, 17] * 17, "n_features": 9}, 1, ALL),
@@ -28,7 +28,8 @@ CASES = [
     (tiles, {"leaves": [90, 40] * 9, "n_features": 28, "lean": 0.9}, 16, ALL),
     (tiles, {"leaves": [250, 1, 250], "n_features": 9, "n_levels": 21}, 1, ALL),
     (tiles, {"leaves": [250, 30], "n_features": 5, "n_levels": 70}, 128, ALL),
-    (tiles, {"leaves": [100] * 6, "n_features": 50}, 1, WIDE),
+    (tiles, {"leaves": [100] * 6, "n_features": 62}, 1, ALL),
+    (tiles, {"leaves": [1200, 1, 2, 700], "n_features": 9, "n_thresholds": 4000}, 512, ALL),
     (tiles, {"leaves": [100] * 6, "n_features": 300}, 1, NONE),
     (tiles, {"leaves": [20, 30], "n_levels": 700}, 1, NONE),
     (nodes, {"leaves": [250, 1, 250], "n_features": 9, "n_levels": 21}, 1, ALL),
@@ -57,6 +58,20 @@ def test_each_way_reaches_the_leaves(way, growth, block, fits, cpu, monkeypatch)
     np.testing.assert_array_equal(model.apply(X), forest.walk(X))
     np.testing.assert_array_equal(model.predict_raw(X), forest.scores(X))
     assert fitted[-1] == (cpu in fits)  # the planner asks first, of an estimate
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("way", [nodes, tiles])
+def test_walks_go_on_below_a_crown_to_leaves_and_category_sets(way, cpu, monkeypatch):
+    fitted, forest = prefer(way, monkeypatch), Forest([900, 1, 3, 700], n_features=20, n_levels=5)
+    for node in (x for tree in forest.trees for x in tree if x["level"] < 8 and "set" in x):
+        del node["set"]  # a crown stops at a set
+        node.update(feature=node["feature"] - 1, threshold=forest.rng.normal())
+    assert forest.ensemble().traffic.spared(256) and forest.ensemble().n_categorical
+    model = model_of(forest.spec(), compiled_for(CPUS[cpu], 256), strategy="tree_traversal")
+    X = forest.rows(700)
+    np.testing.assert_array_equal(model.apply(X), forest.walk(X))
+    assert fitted[-1]
 
 
 @pytest.mark.parametrize(("way", "instruction"), [(across, "vpermb"), (tiles, "vpermw")])
