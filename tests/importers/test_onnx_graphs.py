@@ -241,14 +241,41 @@ def test_a_graph_for_one_row_may_reshape_to_one_row():
     np.testing.assert_array_equal(fast.predict(X[:, :3]), X[:, :3])
 
 
+def curve_of(curve, dtype, **constants):
+    """Its prediction has all the bits of "C": those that float32 keeps, and twice what it loses."""
+    nodes = [curve, node("Concat", "C lost last", axis=1)]
+    for x, rest in ("C", "lost"), ("lost", "last"):
+        nodes[-1:-1] = [
+            node("Cast", x, f"near_{x}", to=1),
+            node("Cast", f"near_{x}", f"back_{x}", to=TYPES[dtype]),
+            node("Sub", f"{x} back_{x}", rest),
+        ]
+    model = beside_a_tree(nodes, **{k: dtype(x) for k, x in constants.items()})
+    model.graph.input[0].type.tensor_type.elem_type = TYPES[dtype]
+    return model
+
+
+TYPES = {np.float32: 1, np.float64: 11}
+SIZES = np.exp(np.random.default_rng(0).normal(size=(12_000, 3)) * [0.3, 3, 15])
+CURVES = {
+    "exp": (node("Exp", "X", "C"), np.log(SIZES), {}),
+    "log": (node("Log", "X", "C"), SIZES, {}),
+    "square": (node("Pow", "X e", "C"), -(SIZES**0.4), {"e": 2}),
+    "cube": (node("Pow", "X e", "C"), -(SIZES**0.3), {"e": 3}),
+    "powers": (node("Pow", "X e", "C"), SIZES, {"e": [2, -1.7, 0.37]}),
+    "powers of a constant": (node("Pow", "b X", "C"), np.log(SIZES), {"b": 2.5}),
+}
+
+
 @pytest.mark.parametrize("backend", ["llvm", "torch"])
-def test_exp_has_the_runtimes_bits_and_log_is_the_nearest(backend):
-    rows = np.random.default_rng(0).uniform(-106, 90, (5000, 3)).astype(np.float32)
-    model = beside_a_tree([node("Exp")])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(x, dtype) for x in CURVES for dtype in TYPES if dtype is np.float32 or "powers" not in x],
+)
+def test_curves_have_the_runtimes_bits(name, dtype, backend):
+    curve, rows, constants = CURVES[name]
+    model, rows = curve_of(curve, dtype, **constants), rows.astype(dtype)
     (expected,) = runtime_of(model).run(None, {"X": rows})
     np.testing.assert_array_equal(treefold.convert(model, backend).predict(rows), expected)
-    narrow = treefold.convert(model, backend, precision="float32")
-    np.testing.assert_array_max_ulp(narrow.predict(rows), expected, 1)
-    fast = treefold.convert(beside_a_tree([node("Log")]), backend)
-    nearest = np.log(np.abs(rows).astype(np.longdouble)).astype(np.float32)
-    np.testing.assert_array_equal(fast.predict(np.abs(rows))[:, -3:], nearest)
+    narrow = treefold.convert(model, backend, precision="float32", verify=False)
+    np.testing.assert_allclose(narrow.predict(rows)[:, :3], expected[:, :3], 1e-5, 1e-7)

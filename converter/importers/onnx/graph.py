@@ -69,13 +69,11 @@ def read(model: Any) -> Spec:
 
 
 def _shows_rounding(spec: Spec) -> bool:
-    """Whether trees, or scores in float64, could show the last bits of a float32 `exp` or `log`."""
+    """Whether trees, or scores in float64, could show the last bits of a float32 `exp`."""
     is_wide = spec.outputs["predict_raw"].dtype == np.float64
     program = passes.drop_dead_code(spec.program, ["predict_raw"])
     steps = (program if is_wide else passes.ahead_of_trees(spec.program)).ops
-    exps = (op for op in steps if op.name == "exp")
-    rounded = (op.operands[0] for op in steps if op.name == "cast" and op.dtype == np.float32)
-    return any(x.dtype == np.float32 for x in exps) or any(x.name == "log" for x in rounded)
+    return any(op.name == "exp" and op.dtype == np.float32 for op in steps)
 
 
 def _kinds(nodes: Sequence[Any]) -> list[str]:

@@ -216,25 +216,30 @@ def _mapped(
 
 
 def power(node: Node, base: Edge, exponent: Edge) -> Tensor:
-    """In float64, which gives the rounded power, as C's `powf` all but always does."""
-    if isinstance(base, np.ndarray) and (base > 0).all():
-        return elementwise(lambda log, x: ops.exp(log * x), np.log(base), exponent)
-    if not isinstance(exponent, np.ndarray) or not np.isfinite(exponent).all():
-        raise ModelError("neither its base is a positive constant, nor its exponent a finite one")
+    def size(x: Value, exponent: Value, is_narrow: bool) -> Value:
+        x, exponent = (ops.cast(each, np.float64) for each in (x, exponent))
+        result = curves.narrow_power(x, exponent) if is_narrow else ops.exp(ops.log(x) * exponent)
+        for whole, exact in enumerate([x.like(1), x] + [x * x] * (not is_narrow)):
+            result = ops.where(ops.equal(exponent, whole), exact, result)
+        return ops.where(ops.equal(x, 1), 1, result)
 
     def raised(x: Value, exponent: Value, sign: Value) -> Value:
         expect(x.dtype.kind == "f", "its base is not a float")
-        wide = ops.cast(x, np.float64)
-        size = ops.exp(ops.log(links.absolute(wide)) * exponent)
-        is_end = ops.equal(wide, 0) | ops.equal(wide, -np.inf)  # which have every power
-        sign = ops.where(is_end & ops.isnan(sign), 1, sign)
-        result = ops.where((wide < 0) | (1 / wide < 0), size * sign, size)
-        for whole, exact in enumerate([wide.like(1), wide, wide * wide]):
-            result = ops.where(ops.equal(exponent, whole), exact, result)
-        return ops.cast(result, x.dtype)
+        is_narrow = x.dtype == exponent.dtype == np.float32
+        result = ops.cast(size(links.absolute(x + 0), exponent, is_narrow), x.dtype)
+        is_end = ops.equal(x, 0) | ops.equal(x, -np.inf)  # which have every power
+        sign = ops.cast(ops.where(is_end & ops.isnan(sign), 1, sign), x.dtype)
+        return ops.where((x < 0) | (1 / x < 0), result * sign, result)
 
+    if isinstance(base, np.ndarray) and (base > 0).all():
+        return elementwise(raised, base, exponent, np.ones(()))
+    if not isinstance(exponent, np.ndarray) or not np.isfinite(exponent).all():
+        raise ModelError("neither its base is a positive constant, nor its exponent a finite one")
+    if exponent.size == 1 and exponent.item() in (2, 3):  # for which the runtime multiplies
+        count = int(exponent.item())
+        return elementwise(lambda x, _: reduce(operator.mul, [x] * count), base, exponent)
     signs = np.where(exponent % 1 == 0, 1 - 2.0 * (exponent % 2), np.nan)  # for a negative base
-    return elementwise(raised, base, exponent.astype(float), signs.astype(float))
+    return elementwise(raised, base, exponent, signs.astype(float))
 
 
 def clip(node: Node, X: Tensor, low: Edge | None = None, high: Edge | None = None) -> Tensor:

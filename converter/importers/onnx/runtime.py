@@ -16,6 +16,8 @@ from .nodes import GraphFindings, Node
 from .outputs import Outputs
 from .trees import has_one_score
 
+LANES = 4
+
 
 class OnnxSession:
     """A model in ONNX Runtime. It uses one thread, since more change the order of its sums."""
@@ -41,9 +43,14 @@ class OnnxSession:
         self.session = _session(self.model)
 
     def answer(self, method: str, X: Any) -> Array | None:
-        named, feed = self.named, self._feed(X)
+        """Rows fill whole vectors, since a tensor's last few values may get other last bits."""
         if method == "apply":
             return None
+        rows = np.arange(len(X) + -len(X) % LANES).clip(max=len(X) - 1)
+        return self._answer(method, {name: x[rows] for name, x in self._feed(X).items()})[: len(X)]
+
+    def _answer(self, method: str, feed: dict[str, Array]) -> Array:
+        named = self.named
         if method == "predict_raw" and named.lone_trees is not None:
             session, one_score = self._untransformed
             (raw,) = session.run(None, feed)
