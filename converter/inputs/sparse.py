@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -101,12 +102,16 @@ def _without_duplicates(X: Any) -> Any:
     return summed
 
 
+def dtype_of_values(given: np.dtype[Any], schema: Schema) -> np.dtype[Any]:
+    return np.promote_types(arrays.cast_of(given, schema), np.float32)
+
+
 def _values(data: Array, schema: Schema) -> Array:
-    dtype = np.promote_types(arrays.cast_of(data.dtype, schema), np.float32)
+    dtype = dtype_of_values(data.dtype, schema)
     values = np.ascontiguousarray(data if data.dtype == dtype else arrays.cast(data, dtype))
     if holds_plain_numbers(schema):  # or else they are checked once they are dense
         schema.value_check.run_anywhere(values)
-    if schema.absent and (values == schema.absent).any():
+    if schema.absent and not math.isnan(schema.absent) and (values == schema.absent).any():
         raise InputError(
             f"X stores the value {schema.absent!r}, which this model keeps as its mark for an "
             "absent entry. Replace it with 0."

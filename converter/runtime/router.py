@@ -24,7 +24,7 @@ from ..ir.subnormals import keeping_subnormals
 from . import gpu
 from .compiler import MANY_ROWS, Options
 from .input_kinds import kind_of
-from .runner import Runner, Shortcut
+from .runner import FEW_ROWS, Runner, Shortcut
 from .variants import DEFAULT, SPARSE, InputKind, Variants
 
 Derive = Callable[[Spec], Spec]
@@ -53,6 +53,7 @@ class Router:
         self._mapped = lru_cache(MOST_MAPPED)(partial(_new_router, variants, backend, options))
         # By methods for a record, and by method, dtype, width and range of row counts for an array.
         self._remembered: dict[Hashable, Shortcut] = {}
+        self._sparse_type: type | None = None  # of the last matrix, whose key has its whole shape
         self.spec = self.runner(DEFAULT).spec
         self._encode_record = records.reader_of(self.spec.schema).encode_one
         self._rounds_records = bool(variants.float32_columns)
@@ -76,6 +77,9 @@ class Router:
             run = self._remembered.get((method, X.dtype, width, (count - 1).bit_length()))
             if run and (result := run(X)) is not None:
                 return result
+        elif base_margin is None and type(X) is self._sparse_type:
+            if run := self._remembered.get((method, X.dtype, X.shape)):
+                return run(X)
         elif base_margin is None and (result := self._again(method, X)) is not None:
             return result
 
@@ -88,6 +92,8 @@ class Router:
         result = runner.answer(method, rows, base_margin)
         if base_margin is None and type(X) in (np.ndarray, dict) and not self.variants.kept:
             self._remember(runner, method, rows, type(X))
+        elif base_margin is None and rows is X and inputs.is_sparse(X):
+            self._remember_sparse(runner, method, X)
         return result
 
     def answer_each(self, methods: tuple[str, ...], X: Any) -> list[Any]:
@@ -212,6 +218,11 @@ class Router:
                 return  # `kind_of` must see the values of each call
             key = (method, rows.dtype, rows.shape[1], (len(rows) - 1).bit_length())
             self._remembered[key] = runner.shortcut(method, rows.dtype, len(rows))
+
+    def _remember_sparse(self, runner: Runner, method: str, X: Any) -> None:
+        is_plain = X.dtype.kind == "f" and not self.variants.kept
+        if is_plain and X.shape[0] <= FEW_ROWS and (run := runner.sparse_shortcut(method, X)):
+            self._remembered[method, X.dtype, X.shape], self._sparse_type = run, type(X)
 
     def _shap_values(self, method: str, X: Any, base_margin: Any) -> Any:
         if base_margin is not None:

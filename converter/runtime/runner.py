@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -125,15 +126,31 @@ class Runner:
 
         return answer
 
+    def sparse_shortcut(self, method: str, X: Any) -> Shortcut | None:
+        """`answer` for sparse matrices of this one's dtype and size, if they are read as stored."""
+        if not (self._skips_absent and self._sparse_compiler.reads_stored):
+            return None
+        spec, compiler = self.spec, self._sparse_compiler
+        labels = spec.labels if method == "predict" else None
+        dtype = sparse.dtype_of_values(X.dtype, spec.schema)
+        run = self.executable(method, dtype, X.shape[0], compiler=compiler)
+
+        def answer(X: Any) -> Any:
+            result = run(*sparse.entries(X, compiler.schema, compiler.used).as_stored())[0]
+            return result if labels is None else _labelled(labels, result)
+
+        return answer
+
     def row_shortcut(self, methods: tuple[str, ...], dtype: np.dtype[Any]) -> Shortcut:
         """For a server: one row and several methods, in one run if they share their code.
 
         It keeps the GIL, since to hand that to another thread takes longer than a row does.
         """
-        if (direct := self._direct(methods, dtype, 1, keeps_gil=True)) is None:
+        made = [name for name in self.compiler.outputs if name in methods]
+        direct = self._direct(methods, dtype, 1, keeps_gil=True) or self._together(made, dtype)
+        if direct is None:
             each = [self.shortcut(method, dtype, 1) for method in methods]
             return lambda row: _all_or_none([run(row) for run in each])
-        made = [name for name in self.compiler.outputs if name in methods]
         labels, order = self.spec.labels, list(map(made.index, methods))
         labelled = made.index("predict") if "predict" in made and labels is not None else None
 
@@ -146,6 +163,18 @@ class Runner:
             return [results[i] for i in order]
 
         return answer
+
+    def _together(self, methods: list[str], dtype: np.dtype[Any]) -> Shortcut | None:
+        """Several results for one row, on a back end whose program makes them all in any case."""
+        backend, check = self.compiler.backend, self.spec.schema.value_check.run
+        names = backend.shared_outputs(methods[0], self.compiler.outputs)
+        if len(methods) < 2 or not set(methods) <= set(names):
+            return None
+        run, pick = (
+            self.compiled(Signature(names, dtype), 1),
+            itemgetter(*map(names.index, methods)),
+        )
+        return lambda row: list(pick(run(check(row))))
 
     def _direct(
         self, methods: tuple[str, ...], dtype: np.dtype[Any], count: int, keeps_gil: bool

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
 import treefold
@@ -104,3 +105,17 @@ def test_threads_do_not_mix_up_their_rows(forest):
     with ThreadPoolExecutor(8) as pool:
         found = np.concatenate(list(pool.map(forest.apply, np.tile(X, (10, 1))[:, None])))
     np.testing.assert_array_equal(found, np.tile(FOREST.apply(X), (10, 1)))
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_matrix, sparse.csr_array, sparse.csc_matrix])
+def test_sparse_rows_are_answered_and_refused_as_the_first_were(layout):
+    model, rows = treefold.convert(BOOSTED, verify=False), np.where(X > 5, X, 0)
+    for start, count in enumerate((1, 1, 1, 3, 3, 1)):
+        for dtype in np.float64, np.float32:
+            some = layout(rows[start : start + count].astype(dtype))
+            np.testing.assert_array_equal(model.predict(some), BOOSTED.predict(some), strict=True)
+            np.testing.assert_array_equal(model.apply(some), model.apply(some.toarray()))
+    with pytest.raises(InputError, match="NaN"):
+        model.predict(layout([[0, np.nan, 0, 0, 0]]))
+    with pytest.raises(InputError, match="4"):
+        model.predict(layout(rows[:1, :4]))

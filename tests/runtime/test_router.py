@@ -82,3 +82,23 @@ def test_several_answers_for_a_record_are_those_of_each_method(backend):
     for value in (None, 1e39):
         with pytest.raises(treefold.TreefoldError, match="Record 0, key 'b'"):
             own.answer_each(methods, {"a": 1, "b": value, "c": 1})
+
+
+def test_a_program_that_makes_all_answers_runs_once_for_a_record(monkeypatch):
+    frame, runs = pd.DataFrame(X, columns=["a", "b", "c"]), []
+    source = GradientBoostingClassifier(n_estimators=3).fit(frame, X[:, 0] > X[:, 1])
+    own = treefold.convert(source, "numpy", verify=False)._router
+    compile_ = own.backend.compile
+
+    def counting(*arguments):
+        run = compile_(*arguments)
+        return lambda *rows: runs.append(rows) or run(*rows)
+
+    monkeypatch.setattr(own.backend, "compile", counting)
+    monkeypatch.setattr(own.backend, "shared_outputs", lambda _, outputs: outputs)
+    for i, record in enumerate(frame[:3].to_dict("records")):
+        runs.clear()
+        labels, shares = own.answer_each(("predict", "predict_proba"), record)
+        np.testing.assert_allclose(shares, source.predict_proba(frame[i : i + 1]), rtol=1e-14)
+        assert labels == source.predict(frame[i : i + 1])
+    assert len(runs) == 1
