@@ -53,7 +53,7 @@ class Router:
         self._mapped = lru_cache(MOST_MAPPED)(partial(_new_router, variants, backend, options))
         # By methods for a record, and by method, dtype, width and range of row counts for an array.
         self._remembered: dict[Hashable, Shortcut] = {}
-        self._sparse_type: type | None = None  # of the last matrix, whose key has its whole shape
+        self._sparse_type: Any = None  # of the last matrix, whose key has its whole shape
         self.spec = self.runner(DEFAULT).spec
         self._encode_record = records.reader_of(self.spec.schema).encode_one
         self._rounds_records = bool(variants.float32_columns)

@@ -79,17 +79,18 @@ def refuse_shared_edits(source: Any, form: Form) -> None:
     """A wrapper hands the same rows to each member, so one's edits reach the next."""
     if not _members(source):
         return
-    before = form()
-    if isinstance(before, np.ndarray) and hasattr(source, "feature_names_in_"):
-        before = as_frame(before, source.feature_names_in_)
-    after = copied(before)
-    with quietly(), suppress(Exception):
-        source.predict(after)
-    if str(np.asarray(before).tolist()) != str(np.asarray(after).tolist()):
-        raise ModelError(
-            f"A member of this {type(source).__name__} edits the rows that the next one reads. "
-            "Give its steps copy=True, or have them return a new table, and fit again."
-        )
+    forms = [form()]
+    if isinstance(forms[0], np.ndarray) and hasattr(source, "feature_names_in_"):
+        forms.append(as_frame(forms[0], source.feature_names_in_))  # a step may edit just one
+    for before in forms:
+        after = copied(before)
+        with quietly(), suppress(Exception):
+            source.predict(after)
+        if str(np.asarray(before).tolist()) != str(np.asarray(after).tolist()):
+            raise ModelError(
+                f"A member of this {type(source).__name__} edits the rows that the next one reads. "
+                "Give its steps copy=True, or have them return a new table, and fit again."
+            )
 
 
 def refuse_unchecked_edits(source: Any) -> None:
