@@ -27,6 +27,7 @@ class ErrorBound(NamedTuple):
     always: bool  # if not, only in rows with a value that is not listed
     size: float = 0.0  # of the terms that were added, which may be larger than their sum
     cancels: bool = True  # if not, a small value has a small error
+    taper: float = 0.0  # if not 0, `size` counts for this times the value's square root, up to 1
 
 
 class ErrorBounds:
@@ -74,15 +75,19 @@ class ErrorBounds:
 
     def moved(self, x: Value, columns: Array, ensemble: Ensemble, tested: Array) -> Value:
         """Shift columns towards the side of a tie. `tested` is each split's column, or -1."""
-        errors, sizes, always = np.zeros((3, len(columns), 1))
+        errors, sizes, always, tapers = np.zeros((4, len(columns), 1))
         for i, column in enumerate(columns.tolist()):
             cuts = np.abs(ensemble.threshold[tested == column])
             if column in self.of and len(cuts := cuts[cuts < np.finfo(np.float32).max]):
-                errors[i], always[i], size, cancels = self.of[column]
+                errors[i], always[i], size, cancels, tapers[i] = self.of[column]
                 sizes[i] = max(size, np.median(cuts)) * cancels
         if not (ensemble.ties and errors.any()):
             return x
-        result = x + (links.absolute(x) + sizes) * (errors * ensemble.ties)
+        reach: Value | Array = sizes
+        if tapers.any():
+            share = ops.sqrt(links.absolute(x)) * tapers + (tapers == 0).astype(float)
+            reach = ops.where(share > 1, 1, share) * sizes
+        result = x + (links.absolute(x) + reach) * (errors * ensemble.ties)
         is_inexact = constant(always > 0)
         if self._unlisted:
             is_inexact = is_inexact | (ops.largest(ops.concat(*self._unlisted)) > 0)

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import xgboost
 from sklearn.compose import make_column_transformer as by_columns
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import SplineTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, SplineTransformer, StandardScaler
 from support import flights
 from support.flights import lgbm, xgb
 
@@ -51,6 +52,18 @@ def test_the_ops_give_the_steps_values(settings, dtype):
 def test_rows_on_the_cuts_of_splines_reach_the_sources_leaves(settings, dtype, tmp_path):
     source = fitted(SplineTransformer(**SETTINGS[settings]), xgb(), dtype=dtype)
     flights.check(source, 3, tmp_path, beyond_the_knots(dtype))
+
+
+@pytest.mark.parametrize("degree", [1, 2, 3])
+def test_a_spline_of_an_inexact_value_stays_below_a_cut_just_above_0(degree):
+    X = np.random.default_rng(0).uniform(-3, 3, (4000, 1)).astype(np.float32)
+    X[:3, 0] = -3, 3, 2e-7  # the last is just past the middle knot
+    steps = make_pipeline(FunctionTransformer(np.arcsinh), SplineTransformer(3, degree))
+    y = np.sign(steps.fit_transform(X)[:, -1])
+    trees = xgboost.XGBRegressor(n_estimators=2, max_bin=5000)
+    source = make_pipeline(steps, trees).fit(X, y)
+    fast = treefold.convert(source, "numpy", X, verify=False)
+    np.testing.assert_array_equal(fast.predict(X), source.predict(X))
 
 
 def test_gaps_become_zeros_where_the_step_says_so(tmp_path):

@@ -135,7 +135,12 @@ def _sample(step: Any, matrix: Matrix) -> tuple[Array, Array]:
 
 
 def note_errors(
-    found: Matrix, matrix: Matrix, trace: Trace, exact: bool = True, sizes: Any = 0
+    found: Matrix,
+    matrix: Matrix,
+    trace: Trace,
+    exact: bool = True,
+    sizes: Any = 0,
+    taper: float = 0,
 ) -> None:
     """`exact` is whether the step gives the source's bits, if its input, `matrix`, has them."""
     bounds = trace.columns.bounds
@@ -144,7 +149,8 @@ def note_errors(
         raise ModelError("its input's last bits decide a split")
     if error := max(error, 0 if exact else ERRORS[found[0].dtype]):
         for feature, size in zip(found, np.broadcast_to(sizes, len(found)), strict=True):
-            bounds.of[feature.curve.column] = ErrorBound(error, always or not exact, float(size))
+            bound = ErrorBound(error, always or not exact, float(size), taper=taper)
+            bounds.of[feature.curve.column] = bound
 
 
 def _total_in_float64(terms: Value) -> Value:

@@ -18,6 +18,7 @@ from .. import summing
 from . import mixing
 
 SAMPLED = 64  # values between and around each column's knots, on which the live step is asked
+CURVED_TAPER, STRAIGHT_TAPER = 4, 1e4  # see `ErrorBound`; a straight one has no error only at 0
 
 
 def expand(step: Any, matrix: Matrix, trace: Trace) -> Matrix:
@@ -39,7 +40,9 @@ def expand(step: Any, matrix: Matrix, trace: Trace) -> Matrix:
     trace.record(trace.step, "computed" if answers[key] else "rounded")
     block = partial(way, mixing.as_ops(matrix, trace))
     found = mixing.computed(step.n_features_out_, block, matrix[0], trace)
-    mixing.note_errors(found, matrix, trace, answers[key], sizes=1)
+    # A spline flattens out towards 0, where most of its values lie, and so does its error.
+    taper = CURVED_TAPER if step.degree > 1 else STRAIGHT_TAPER
+    mixing.note_errors(found, matrix, trace, answers[key], sizes=1, taper=taper)
     return found
 
 
