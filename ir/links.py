@@ -33,6 +33,11 @@ def absolute(x: Value) -> Value:
     return ops.where(x < 0, -x, x)
 
 
+def clipped(x: Value, low: float, high: float) -> Value:
+    """NaN stays."""
+    return ops.where(x < low, low, ops.where(x > high, high, x))
+
+
 def both_classes(p: Value) -> Value:
     """[1 - p, p], from the second class's probability (1, n)."""
     return ops.concat(1 - p, p)

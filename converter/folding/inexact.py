@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from functools import reduce
+
 import numpy as np
 
 from ..ir import links, ops, passes
@@ -10,17 +13,36 @@ from ..ir.spec import Spec
 
 #: The relative error of our value against the source's, by the dtype that it is rounded to.
 ERRORS = {np.dtype(np.float32): 4 * 2.0**-23, np.dtype(np.float64): 256 * 2.0**-52}
+SHIFTER = 1.5 * 2**23  # adding it in float32 rounds to a whole number
+#: glibc's series for 2^x within a 64th of 0, with the highest power first.
+EXP2_SERIES = ["1.c6af84b912394p-5", "1.ebfce50fac4f3p-3", "1.62e42ff0c52d6p-1", "1"]
 
 
-def with_c_exp(scores: Value) -> Value:
-    """A member's scores, with its float32 `exp` and sums of that taken in float64, and rounded.
+def c_exp(x: Value) -> Value:
+    """glibc's `expf`, on every back end. For one value in 1,700, that is not the nearest float."""
+    return ops.cast(c_exp2(ops.cast(x, np.float64) * (1 / math.log(2))), np.float32)
 
-    That gives the bits of C's `expf`, and of XGBoost's softmax, on every back end.
-    """
+
+def c_exp2(x: Value) -> Value:
+    """2^x in float64, as glibc's `expf` and `powf` have it ahead of their rounding."""
+    x = links.clipped(x, -151, 129)  # from there on, 0 or infinity
+    coarse = (links.round_to_float32(32 * x + SHIFTER) - SHIFTER) / 32
+    rest, terms = x - coarse, (x.like(float.fromhex(term)) for term in EXP2_SERIES)
+    return ops.exp(coarse * math.log(2)) * reduce(lambda total, term: total * rest + term, terms)
+
+
+def with_c_exp(scores: Value, wide_sums: bool = True) -> Value:
+    """A member's scores, with `c_exp` for its float32 `exp`. XGBoost adds those up in float64."""
 
     def change(op: Value, operands: tuple[Value, ...]) -> Value:
-        is_link = op.name == "exp" or (op.name == "sum" and op.operands[0].name == "exp")
-        if is_link and op.dtype == np.float32:
+        if op.dtype == np.float32 and op.name == "exp":
+            return c_exp(operands[0])
+        if (
+            op.dtype == np.float32
+            and op.name == "sum"
+            and wide_sums
+            and op.operands[0].name == "exp"
+        ):
             return ops.cast(passes.rebuild(op, (ops.cast(operands[0], np.float64),)), np.float32)
         return op if operands == op.operands else passes.rebuild(op, operands)
 

@@ -178,6 +178,19 @@ def test_a_stack_fitted_on_its_members_own_probabilities(classes, backend):
     assert_same(source, fast.predict_proba, X, "predict_proba")
 
 
+@pytest.mark.parametrize("backend", ["numpy", "llvm", "torch"])
+def test_a_stack_cuts_where_the_c_librarys_exp_is_not_the_nearest_float(backend):
+    X = np.random.default_rng(0).normal(size=(20_000, 4)).astype("float32")
+    member = XGBClassifier(n_estimators=20, n_jobs=1).fit(X[:2000], np.arange(2000) % 3)
+    raw = member.predict(X, output_margin=True)
+    weights = np.exp(raw - raw.max(axis=1, keepdims=True), dtype=float).astype("float32")
+    nearest = weights / weights.sum(axis=1, keepdims=True, dtype=float).astype("float32")
+    X = X[np.argsort((nearest == member.predict_proba(X)).all(axis=1), kind="stable")[:60]]
+    final = XGBClassifier(n_estimators=10, min_child_weight=0, n_jobs=1)
+    source = StackingClassifier([("member", member)], final, cv="prefit").fit(X, np.arange(60) % 3)
+    assert_same(source, treefold.convert(source, backend).predict_proba, X, "predict_proba")
+
+
 @pytest.mark.parametrize("trees", ["xgboost", "histogram"])
 def test_a_stack_fitted_on_a_linear_members_own_scores(trees):
     X = COUNTS

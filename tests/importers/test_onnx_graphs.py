@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import skl2onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 from sklearn import decomposition, ensemble, linear_model, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -279,3 +279,33 @@ def test_curves_have_the_runtimes_bits(name, dtype, backend):
     np.testing.assert_array_equal(treefold.convert(model, backend).predict(rows), expected)
     narrow = treefold.convert(model, backend, precision="float32", verify=False)
     np.testing.assert_allclose(narrow.predict(rows)[:, :3], expected[:, :3], 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "exponent", "rows"),
+    [
+        (np.float64, np.float64(0.5), np.arange(1, 301) ** 2),
+        (np.float64, np.float64(-3), 2.0 ** np.arange(-30, 30)),
+        (np.float32, np.int64(4), np.arange(1, 301)),  # 69**4 is halfway between two floats
+    ],
+)
+def test_short_powers_are_exact(dtype, exponent, rows):
+    model = curve_of(node("Pow", "X e", "C"), dtype, e=exponent)
+    model.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.array(exponent), "e"))
+    rows = rows.reshape(-1, 3).astype(dtype)
+    (expected,) = runtime_of(model).run(None, {"X": rows})
+    np.testing.assert_array_equal(treefold.convert(model).predict(rows), expected)
+
+
+@pytest.mark.parametrize("count", [2, 5, 13])
+def test_softmax_has_the_runtimes_bits(count):
+    weights = rng.normal(size=(3, count)).astype(np.float32)
+    scores = [node("MatMul", "X w", "S"), node("Softmax", "S")]
+    settings = {"classlabels_ints": range(count), "intercepts": [0.0] * count}
+    settings |= {"coefficients": weights.T.ravel().tolist(), "post_transform": "SOFTMAX"}
+    linear = [ml_node("LinearClassifier", ["X"], ["label", "Z"], **settings)]
+    rows = np.log(SIZES[:2000]).astype(np.float32) / 3
+    for nodes in [scores, linear][: 1 + (count > 4)]:
+        model = beside_a_tree(nodes, w=weights)
+        (expected,) = runtime_of(model).run(None, {"X": rows})
+        np.testing.assert_array_equal(treefold.convert(model).predict(rows), expected)

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from ...folding.inexact import SHIFTER, c_exp2
 from ...ir import links, ops
-from ...ir.links import round_to_float32
+from ...ir.links import clipped, round_to_float32
 from ...ir.program import Value
 
 #: The runtime's logistic function is a half, plus x times one polynomial in x² over another.
@@ -30,7 +31,6 @@ WIDEST = 18  # beyond which it is level
 SERIES = [*map(float.fromhex, ["1.694p-10", "1.125edcp-7", "1.555b5ap-5", "1.55545p-3"])]
 SERIES += [0.5 - 5 * 2.0**-25, 1, 1]
 LOG2_PARTS = 0.693145752, 1.42860677e-6
-SHIFTER = 1.5 * 2**23  # adding it rounds to a whole number
 #: In float64 it is a ratio instead, of an odd and an even part.
 ODD = [1.26177193074810590878e-4, 3.02994407707441961300e-2, 1.0]
 EVEN = [3.00198505138664455042e-6, 2.52448340349684104192e-3, 2.27265548208155028766e-1, 2.0]
@@ -48,16 +48,15 @@ FIRST_SPAN = 179 / 256
 FACTORS = [1.398907162, 1.340314189, 1.286432210, 1.236715021, 1.190697717, 1.147982102]
 FACTORS += [1.108225144, 1.071129741, 1.036437279, 1, 0.9492859796, 0.8951049429, 0.8476821620]
 FACTORS += [0.8050314852, 0.7664671009, 0.7314286033]
-#: Its series for log2(1 + x), and for 2^x within a 64th of 0.
+#: Its series for log2(1 + x).
 LOG2_SERIES = ["1.27616c9496e0bp-2", "-1.71969a075c67ap-2", "1.ec70a6ca7baddp-2"]
 LOG2_SERIES += ["-1.7154748bef6c8p-1", "1.71547652ab82bp0", "0"]
-EXP2_SERIES = ["1.c6af84b912394p-5", "1.ebfce50fac4f3p-3", "1.62e42ff0c52d6p-1", "1"]
 
 
 def sigmoid(x: Value) -> Value:
     if x.dtype != np.float32:
         return links.sigmoid(x)
-    x = _clipped(x, -WIDEST, WIDEST)
+    x = clipped(x, -WIDEST, WIDEST)
     square = ops.cast(x * x, np.float64)
     over, under = (ops.cast(_fused(square, each), np.float32) for each in (OVER, UNDER))
     result = over * x / under + 0.5
@@ -67,15 +66,26 @@ def sigmoid(x: Value) -> Value:
 def exp(x: Value) -> Value:
     if x.dtype != np.float32:
         return _wide_exp(x)
-    rest = ops.cast(_clipped(x, -104, 89), np.float64)  # from there on, 0 or infinity
+    rest = ops.cast(clipped(x, -104, 89), np.float64)  # from there on, 0 or infinity
     power = round_to_float32(rest * float(np.float32(1 / math.log(2))) + SHIFTER) - SHIFTER
     for part in LOG2_PARTS:
         rest = round_to_float32(rest - power * float(np.float32(part)))
     return ops.cast(_scaled(_fused(rest, SERIES), power, np.float32), np.float32)
 
 
+def softmax(x: Value) -> Value:
+    """In float32, the runtime adds a row up in eight lanes, and then adds those in pairs."""
+    if x.dtype != np.float32:
+        return links.softmax(x)
+    weights, count = exp(x - ops.largest(x)), x.type.sized(1)[0]
+    lanes = [ops.total(ops.take(weights, np.arange(i, count, 8))) for i in range(min(count, 8))]
+    while len(lanes) > 1:
+        lanes = [reduce(operator.add, lanes[i : i + 2]) for i in range(0, len(lanes), 2)]
+    return weights * (1 / lanes[0])
+
+
 def _wide_exp(x: Value) -> Value:
-    rest = _clipped(x, -746, 710)
+    rest = clipped(x, -746, 710)
     power = _floor(rest * (1 / math.log(2)) + 0.5)
     rest = reduce(operator.sub, (power * part for part in WIDE_LOG2_PARTS), rest)
     odd, even = (_polynomial(rest * rest, terms) for terms in (ODD, EVEN))
@@ -104,17 +114,25 @@ def narrow_power(x: Value, exponent: Value) -> Value:
     span = _index(32 * (ops.where(near_one < 1, near_one, (near_one + 1) / 2) - FIRST_SPAN), 16)
     factor, shift = (ops.take(np.array(each), span) for each in (FACTORS, -np.log2(FACTORS)))
     log2 = power + shift + _polynomial(near_one * factor - 1, [*map(float.fromhex, LOG2_SERIES)])
-    log2 = _clipped(ops.where((x > 0) & (x < np.inf), log2, ops.log(x)) * exponent, -151, 129)
-    coarse = _floor(32 * log2 + 0.5) / 32
-    whole = _floor(coarse)
-    root = ops.take(2 ** (np.arange(32) / 32), _index(32 * (coarse - whole), 32))
-    fine = _polynomial(log2 - coarse, [*map(float.fromhex, EXP2_SERIES)])
-    return _scaled(root * fine, whole, np.float32)
+    return c_exp2(ops.where((x > 0) & (x < np.inf), log2, ops.log(x)) * exponent)
+
+
+def wide_power(x: Value, exponent: Value) -> Value:
+    """`pow` of numbers that have no sign, to its last few bits.
+
+    A short result, such as 10² or √9, can equal a cut or be a tie for float32. So one of 26 bits
+    is taken if it lies within the error.
+    """
+    power = ops.log(x) * exponent
+    result = ops.exp(power)
+    spread = result * (2.0**27 + 1)
+    short, error = spread - (spread - result), result * (links.absolute(power) + 2) * 2.0**-51
+    return ops.where(links.absolute(result - short) < error, short, result)
 
 
 def _split(x: Value, least: float, dtype: Any) -> tuple[Value, Value]:
     """A positive number as one from `least` up to twice that, and a power of two."""
-    power = _floor(_clipped(ops.log(x) * (1 / math.log(2)), -1100, 1100))
+    power = _floor(clipped(ops.log(x) * (1 / math.log(2)), -1100, 1100))
     rest = _scaled(x, -power, dtype)  # from about 1 to 2
     is_high = rest >= 2 * least
     return ops.where(is_high, rest / 2, rest), ops.where(is_high, power + 1, power)
@@ -135,11 +153,7 @@ def _floor(x: Value) -> Value:
 
 
 def _index(x: Value, count: int) -> Value:
-    return ops.cast(ops.where(ops.isnan(x), 0, _clipped(x, 0, count - 1)), np.int32)
-
-
-def _clipped(x: Value, low: float, high: float) -> Value:
-    return ops.where(x < low, low, ops.where(x > high, high, x))
+    return ops.cast(ops.where(ops.isnan(x), 0, clipped(x, 0, count - 1)), np.int32)
 
 
 def _polynomial(x: Value, terms: Sequence[float]) -> Value:

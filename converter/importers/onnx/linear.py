@@ -10,7 +10,7 @@ from ...folding import products
 from ...ir import links, ops
 from ...ir.errors import ModelError
 from ...ir.program import Array, Value
-from .curves import sigmoid
+from .curves import sigmoid, softmax
 from .nodes import Node
 from .reductions import first_largest
 from .tensors import COLUMN, Tensor
@@ -21,7 +21,7 @@ MATMUL_CHAIN, LINEAR_CHAIN = 256, products.LONGEST_CHAIN
 TRANSFORMS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,
     "LOGISTIC": sigmoid,
-    "SOFTMAX": links.softmax,
+    "SOFTMAX": lambda x: (softmax if x.type.sized(1)[0] > 4 else links.softmax)(x),  # as it chooses
 }
 
 

@@ -218,7 +218,7 @@ def _mapped(
 def power(node: Node, base: Edge, exponent: Edge) -> Tensor:
     def size(x: Value, exponent: Value, is_narrow: bool) -> Value:
         x, exponent = (ops.cast(each, np.float64) for each in (x, exponent))
-        result = curves.narrow_power(x, exponent) if is_narrow else ops.exp(ops.log(x) * exponent)
+        result = (curves.narrow_power if is_narrow else curves.wide_power)(x, exponent)
         for whole, exact in enumerate([x.like(1), x] + [x * x] * (not is_narrow)):
             result = ops.where(ops.equal(exponent, whole), exact, result)
         return ops.where(ops.equal(x, 1), 1, result)

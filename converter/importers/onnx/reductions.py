@@ -13,6 +13,7 @@ from ...ir import links, ops
 from ...ir.errors import ModelError
 from ...ir.program import Array, Value
 from ...ir.sums import average
+from . import curves
 from .nodes import Node
 from .tensors import Layout, Tensor
 
@@ -122,7 +123,7 @@ def first_largest(x: Value) -> Value:
 def softmax(node: Node, X: Tensor) -> Tensor:
     if X.places.ndim > 2:  # for which opset 13 changed its meaning
         raise ModelError("it does not work on the columns of a table")
-    return _mapped(X, node.get("axis", -1), links.softmax)
+    return _mapped(X, node.get("axis", -1), curves.softmax)
 
 
 def normalize(node: Node, X: Tensor) -> Tensor:

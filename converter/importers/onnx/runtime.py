@@ -16,7 +16,7 @@ from .nodes import GraphFindings, Node
 from .outputs import Outputs
 from .trees import has_one_score
 
-LANES = 4
+LANES = 4  # of float32, in the vectors of its `Log`
 
 
 class OnnxSession:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import links, ops, passes
+from ...folding.inexact import with_c_exp
+from ...ir import links, ops
 from ...ir.errors import ModelError
-from ...ir.program import Array, Program, Value
+from ...ir.program import Array, Value
 from ...ir.sums import Leaves, average
 from ...ir.trees import MAX_NODES
 from .forests import WeightedTrees, read_indexed, read_keyed
@@ -182,14 +183,8 @@ def _regression(node: Node, raw: Value, name: str) -> Tensor:
 
 
 def _features(X: Tensor) -> Value:
-    """Where trees test a member's probability, its `exp` is taken in float64, for C's bits."""
-
-    def change(op: Value, operands: tuple[Value, ...]) -> Value:
-        if op.name == "exp" and op.dtype == np.float32:
-            return ops.cast(ops.exp(ops.cast(operands[0], np.float64)), np.float32)
-        return op if operands == op.operands else passes.rebuild(op, operands)
-
-    x = passes.rewrite(Program.of([], {"x": X.as_table().numbers}), change).outputs["x"]
+    """Where trees test a member's probability, its last bits are those of C's `expf`."""
+    x = with_c_exp(X.as_table().numbers, wide_sums=False)
     return x if x.dtype == np.float64 else ops.cast(x, np.float32)
 
 
