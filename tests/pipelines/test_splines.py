@@ -5,7 +5,12 @@ import pytest
 import xgboost
 from sklearn.compose import make_column_transformer as by_columns
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, SplineTransformer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    PowerTransformer,
+    SplineTransformer,
+    StandardScaler,
+)
 from support import flights
 from support.flights import lgbm, xgb
 
@@ -84,6 +89,14 @@ def test_what_the_step_refuses_is_refused():
 def test_sparse_splines_are_refused_by_name():
     with pytest.raises(treefold.TreefoldError, match=r"SplineTransformer.*sparse.*keep_steps"):
         treefold.convert(fitted(SplineTransformer(sparse_output=True), lgbm()), "numpy")
+
+
+def test_splines_that_jump_are_refused_after_an_inexact_step():
+    source = fitted(
+        PowerTransformer(), SplineTransformer(degree=0, extrapolation="periodic"), lgbm()
+    )
+    with pytest.raises(treefold.TreefoldError, match=r"SplineTransformer.*jumps.*keep_steps"):
+        treefold.convert(source, "numpy")
 
 
 def test_a_cast_sets_the_dtype_of_the_steps_after_it(tmp_path):

@@ -18,7 +18,9 @@ from .. import summing
 from . import mixing
 
 SAMPLED = 64  # values between and around each column's knots, on which the live step is asked
-CURVED_TAPER, STRAIGHT_TAPER = 4, 1e4  # see `ErrorBound`; a straight one has no error only at 0
+#: See `ErrorBound`. A curved spline's slope is within a few times its square root, and a straight
+#: one's falls only at 0.
+CURVED_TAPER, STRAIGHT_TAPER = 4, 1e4
 
 
 def expand(step: Any, matrix: Matrix, trace: Trace) -> Matrix:
@@ -27,6 +29,8 @@ def expand(step: Any, matrix: Matrix, trace: Trace) -> Matrix:
     if step.degree < {"constant": 1, "linear": 2}.get(step.extrapolation, 0):
         raise ModelError(f"it has {step.extrapolation} extrapolation at degree {step.degree}")
     matrix = trace.floats(matrix)
+    if step.degree == 0 and trace.columns.bounds.combined([x.curve for x in matrix]).error:
+        raise ModelError("at degree 0 it jumps at its knots, where its input's last bits decide")
     trace.check(matrix, nan=getattr(step, "handle_missing", "error") == "zeros")
     if step.extrapolation == "error":
         for feature, low, high in zip(matrix, *_ends(step), strict=True):
