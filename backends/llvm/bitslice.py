@@ -33,10 +33,8 @@ from .circuit import ALWAYS, NEVER
 
 WORD = np.dtype(np.uint64)
 UNROLL = 4
-SET_TERMS, PART_TERMS = (
-    1.5,
-    0.5,
-)  # what looking up a set costs, and each part of its table, in terms
+#: What looking up a set costs, and each part of its table, in terms.
+SET_TERMS, PART_TERMS = 1.5, 0.5
 GROUP_SPLITS = 512  # small trees go level by level together, so that no split waits for its parent
 
 

@@ -52,8 +52,9 @@ class Router:
         self._runner = lru_cache(MOST_RUNNERS)(partial(_new_runner, served, backend, options))
         self._mapped = lru_cache(MOST_MAPPED)(partial(_new_router, variants, backend, options))
         # By methods for a record, and by method, dtype, width and range of row counts for an array.
+        # A sparse matrix has its whole shape there, and is known by the type of the last one.
         self._remembered: dict[Hashable, Shortcut] = {}
-        self._sparse_type: Any = None  # of the last matrix, whose key has its whole shape
+        self._sparse_type: Any = None
         self.spec = self.runner(DEFAULT).spec
         self._encode_record = records.reader_of(self.spec.schema).encode_one
         self._rounds_records = bool(variants.float32_columns)

@@ -144,7 +144,7 @@ class Runner:
     def row_shortcut(self, methods: tuple[str, ...], dtype: np.dtype[Any]) -> Shortcut:
         """For a server: one row and several methods, in one run if they share their code.
 
-        It keeps the GIL, since to hand that to another thread takes longer than a row does.
+        A direct call keeps the GIL, since handing it to another thread takes longer than a row.
         """
         made = [name for name in self.compiler.outputs if name in methods]
         direct = self._direct(methods, dtype, 1, keeps_gil=True) or self._together(made, dtype)
