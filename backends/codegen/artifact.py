@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from ...ir.garbage import uncollected
 from ...ir.program import Array, Program, Type
 from ..base import Backend, Executable, compiling
 from .target import Target
@@ -43,14 +43,8 @@ def generating() -> Iterator[None]:
 
     Otherwise they set off full collections, each of which stops every thread for 0.1 s or more.
     """
-    with compiling:
-        was_on = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_on:
-                gc.enable()
+    with compiling, uncollected():
+        yield
 
 
 class GeneratingBackend(Backend):

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from ...ir.garbage import uncollected
 from .expressions import BATCH, CLOCK, SESSION, place_of, refuse
 from .namespaces import is_followed, reads_outside
 
@@ -29,10 +30,12 @@ class Watch:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """What a collection runs, such as a monitor's timer, would pass for the user's code."""
         before: Any = sys.getprofile()
         sys.setprofile(self._note)
         try:
-            yield
+            with uncollected():
+                yield
         finally:
             sys.setprofile(before if callable(before) else None)
             if hasattr(before, "enable"):  # cProfile's

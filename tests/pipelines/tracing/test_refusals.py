@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import gc
 import pickle
 import random
 import sys
@@ -278,6 +279,19 @@ def test_tracing_and_verification_change_neither_the_rows_nor_the_step():
     treefold.convert(source, "numpy", rows)
     pd.testing.assert_frame_equal(rows, X)
     assert source[0].calls_ == [1]
+
+
+def test_a_timer_of_garbage_collections_is_not_taken_for_the_code():
+    def littering(X):
+        litter = [[] for _ in range(5000)]
+        return X[["c"]] + len(litter[0])
+
+    gc.callbacks.append(lambda *_: time.perf_counter())
+    try:
+        fast = treefold.convert(TREE, "numpy", X, preprocess=littering)
+    finally:
+        gc.callbacks.pop()
+    np.testing.assert_array_equal(fast.predict(X), TREE.predict(X[["c"]].to_numpy()))
 
 
 def test_other_threads_see_the_real_pandas_while_code_is_traced():
