@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest -n auto --dist worksteal -rs
+# Idle OpenMP threads would spin on the other workers' cores.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest -n auto --dist worksteal -rs
 
 .PHONY: setup demo test test-all test-routes test-versions test-oldest test-newest test-platforms bench gpu-kit gpu-check notebooks tools lint format clean FORCE
 

@@ -1,5 +1,6 @@
 """The `cuda` back end meets a stand-in for NVIDIA's driver, unless `--gpu` is given."""
 
+import gc
 import os
 from contextlib import nullcontext
 
@@ -9,6 +10,10 @@ from support import gpu_standin
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the cuda back end on a real GPU")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection goes through all the libraries' objects
 
 
 @pytest.fixture(autouse=True, scope="session")
