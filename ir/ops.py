@@ -68,7 +68,8 @@ def expect(condition: object, complaint: str) -> None:
 def _shared_dtype(types: Sequence[Type], allowed: Sequence[str] | None = None) -> np.dtype[Any]:
     dtype = types[0].dtype
     expect(all(t.dtype == dtype for t in types), "the operands differ in dtype")
-    expect(allowed is None or dtype.name in allowed, f"it is not defined on {dtype}")
+    if allowed is not None and dtype not in allowed:  # numpy is slow to name a dtype
+        raise ProgramError(f"it is not defined on {dtype}")
     return dtype
 
 

@@ -46,7 +46,7 @@ class Type:
         object.__setattr__(self, "shape", tuple(d if isinstance(d, Dim) else int(d) for d in shape))
         if self.dtype not in DTYPES:
             raise ProgramError(f"{self.dtype} is not a portable dtype")
-        if any(size < 0 for size in self.sized(0)):
+        if any(not isinstance(size, Dim) and size < 0 for size in self.shape):
             raise ProgramError(f"{self} has a negative dimension")
         if sum(isinstance(d, Dim) for d in self.shape) > 1:
             raise ProgramError(f"{self} has two row dimensions")
