@@ -93,6 +93,8 @@ def leaves_of(source):
         return last and (lambda X: last(source[:-1].transform(X)))
     if library_of(source) == "lightgbm":
         return partial(source.predict, pred_leaf=True)
+    if library_of(source) == "xgboost" and hasattr(source, "apply"):  # (rows,) for a single tree
+        return lambda X: source.apply(X).astype(np.int64)
     find = getattr(source, "apply", None) or getattr(source, "calc_leaf_indexes", None)
     return find and (lambda X: find(X).reshape(np.shape(X)[0], -1).astype(np.int64))
 
@@ -184,6 +186,7 @@ def from_mlxtend(dice, data):
 
     first = [estimator for _, estimator in members(dice, data)]
     if regresses(data):
+        data.loses_names = True
         return regressor.StackingRegressor(first, learner(dice, data.encoded(gaps=False)))
     return classifier.EnsembleVoteClassifier(first, voting=dice.choice(["soft", "hard"]))
 
