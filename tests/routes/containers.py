@@ -195,9 +195,7 @@ CONTAINERS = {
     "lists": Container(lists, 1, is_numeric, instead=PYTHON_FLOATS, foreign=True),
     "float32 frame": frame("float32", 1),
     "float64 frame": frame("float64", 1),
-    "reordered frame": Container(
-        reordered, 1.5, lambda data: data.named, lambda data: data.loses_names, (without_polars,)
-    ),
+    "reordered frame": rearranged(reordered, 1.5, lambda data: data.named),
     "reordered positions": Container(reordered, 3, lambda data: is_pandas(data) and not data.named),
     "wider frame": rearranged(with_an_index_and_more, 0.7, lambda data: data.named),
     "other categories": rearranged(other_categories, 1.5, has_levels),

@@ -62,7 +62,6 @@ class Data:
     y: np.ndarray
     rows: pd.DataFrame  # to score: some from training, and some held out
     odd_rows: pd.DataFrame  # the same, with unseen levels and new gaps
-    loses_names: bool = False  # the model was fitted on an array of it, so it reads by position
 
     @property
     def named(self):

@@ -186,7 +186,6 @@ def from_mlxtend(dice, data):
 
     first = [estimator for _, estimator in members(dice, data)]
     if regresses(data):
-        data.loses_names = True
         return regressor.StackingRegressor(first, learner(dice, data.encoded(gaps=False)))
     return classifier.EnsembleVoteClassifier(first, voting=dice.choice(["soft", "hard"]))
 

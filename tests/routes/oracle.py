@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from routes.containers import reordered
+
 
 class Wrong(Exception):
     """A broken promise. The first line says which."""
@@ -24,7 +26,9 @@ class Oracle:
         self.refusal = None
         # Kept steps get training's table, once `test_input` has shown it.
         is_rebuilt = container.foreign and trial.keeps_steps and trial.has_test_input
-        if container.direct(trial.data) and not is_rebuilt:
+        # mlxtend fits a stack's members on an array, so they read any frame by position.
+        is_moved = container.make is reordered and "mlxtend" in trial.parts
+        if (container.direct(trial.data) or is_moved) and not is_rebuilt:
             self._try(container.make)
         if not self.answers:
             # So do records, which have no dtypes of their own. Polars' float32 teaches nothing.
