@@ -220,11 +220,11 @@ class Pairs:
         if joint.name in ("add", "sub"):
             first, second = (self._spread(x, joint)[0] for x in xs)
             return _added(first, second if joint.name == "add" else _times(second, -1))
+        if (scores := _softmax_of(joint)) is not None:
+            return self._softmax(scores)
         if joint.name == "mul":
             (first, a), (second, b) = (self._spread(x, joint) for x in xs)
             return _added(_times(first, b), _times(second, a))
-        if (scores := _softmax_of(joint)) is not None:
-            return self._softmax(scores)
         if (quotient := _quotient_of(joint)) is not None:
             (above, _), (below, divisor) = (self._spread(x, joint) for x in quotient.operands)
             inverse = ops.where(ops.equal(divisor, 0), 0, 1 / divisor)
@@ -284,14 +284,25 @@ def _after_trees(output: Value) -> list[Value]:
 
 
 def _softmax_of(op: Value) -> Value | None:
-    """The scores, if the op is `links.softmax` of them."""
-    if op.name != "div":
-        return None
-    weights, total = map(_uncast, op.operands)
-    if weights.name != "exp" or total.name != "sum" or _uncast(total.operands[0]) is not weights:
-        return None
-    x = _uncast(weights.operands[0])
-    return x.operands[0] if x.name == "sub" and x.operands[1].name == "max" else x
+    """The scores, if the op is their softmax. Each source's last bits take other ops, so try it."""
+    earlier = _after_trees(op)[::-1] if op.name in ("div", "mul") else []
+    for name in ("max", "exp"):
+        scores = next((_uncast(x.operands[0]) for x in earlier if x.name == name), op)
+        if scores.shape == op.shape and scores.dtype.kind == "f" and _gives_softmax(scores, op):
+            return scores
+    return None
+
+
+def _gives_softmax(scores: Value, op: Value) -> bool:
+    tried = np.random.default_rng(0).normal(0, 3, scores.type.sized(TRIES)).astype(scores.dtype)
+    known: dict[Value, Array] = {scores: tried}
+    for each in _after_trees(op):
+        if each.name == "constant":
+            known[each] = each.attrs["array"]
+        elif each not in known and each.operands and all(x in known for x in each.operands):
+            known[each] = evaluate(each, *(known[x] for x in each.operands))
+    weights = np.exp(tried)
+    return op in known and np.allclose(known[op], weights / weights.sum(axis=0), 1e-5, 0)
 
 
 def _quotient_of(op: Value) -> Value | None:

@@ -297,6 +297,16 @@ def test_short_powers_are_exact(dtype, exponent, rows):
     np.testing.assert_array_equal(treefold.convert(model).predict(rows), expected)
 
 
+def test_a_softmax_operator_is_explained():
+    model = exported(forest(), THREE, options=PLAIN)
+    model.graph.node.append(node("Softmax", model.graph.output[1].name))
+    model.graph.output[1].name = "Z"
+    fast = treefold.convert(model, "numpy")
+    values = fast.with_shap(X[:1], "probability").shap_values(X[5:9])
+    moved = fast.predict_proba(X[5:9]) - fast.predict_proba(X[:1])
+    np.testing.assert_allclose(values.sum(axis=1), moved, atol=1e-5)
+
+
 @pytest.mark.parametrize("count", [2, 5, 13])
 def test_softmax_has_the_runtimes_bits(count):
     weights = rng.normal(size=(3, count)).astype(np.float32)
