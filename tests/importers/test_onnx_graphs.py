@@ -241,6 +241,16 @@ def test_a_graph_for_one_row_may_reshape_to_one_row():
     np.testing.assert_array_equal(fast.predict(X[:, :3]), X[:, :3])
 
 
+@pytest.mark.parametrize("backend", ["llvm", "torch"])
+def test_exp_over_its_whole_range_and_within_a_bit_in_float32(backend):
+    rows = np.random.default_rng(0).uniform(-106, 90, (5000, 3)).astype(np.float32)
+    model = beside_a_tree([node("Exp")])
+    (expected,) = runtime_of(model).run(None, {"X": rows})
+    np.testing.assert_array_equal(treefold.convert(model, backend).predict(rows), expected)
+    narrow = treefold.convert(model, backend, precision="float32")
+    np.testing.assert_array_max_ulp(narrow.predict(rows), expected, 1)
+
+
 def curve_of(curve, dtype, **constants):
     """Its prediction has all the bits of "C": those that float32 keeps, and twice what it loses."""
     nodes = [curve, node("Concat", "C lost last", axis=1)]
