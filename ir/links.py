@@ -5,6 +5,9 @@ All are built from `exp` and `log`, since runtimes' own sigmoids round small pro
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import reduce
+
 import numpy as np
 
 from . import ops
@@ -36,6 +39,11 @@ def absolute(x: Value) -> Value:
 def clipped(x: Value, low: float, high: float) -> Value:
     """NaN stays."""
     return ops.where(x < low, low, ops.where(x > high, high, x))
+
+
+def polynomial(x: Value, terms: Iterable[float]) -> Value:
+    """The highest power comes first."""
+    return reduce(lambda total, term: total * x + term, map(x.like, terms))
 
 
 def both_classes(p: Value) -> Value:

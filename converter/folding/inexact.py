@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -27,8 +26,8 @@ def c_exp2(x: Value) -> Value:
     """2^x in float64, as glibc's `expf` and `powf` have it ahead of their rounding."""
     x = links.clipped(x, -151, 129)  # from there on, 0 or infinity
     coarse = (links.round_to_float32(32 * x + SHIFTER) - SHIFTER) / 32
-    rest, terms = x - coarse, (x.like(float.fromhex(term)) for term in EXP2_SERIES)
-    return ops.exp(coarse * math.log(2)) * reduce(lambda total, term: total * rest + term, terms)
+    fine = links.polynomial(x - coarse, map(float.fromhex, EXP2_SERIES))
+    return ops.exp(coarse * math.log(2)) * fine
 
 
 def with_c_exp(scores: Value, wide_sums: bool = True) -> Value:
@@ -37,12 +36,8 @@ def with_c_exp(scores: Value, wide_sums: bool = True) -> Value:
     def change(op: Value, operands: tuple[Value, ...]) -> Value:
         if op.dtype == np.float32 and op.name == "exp":
             return c_exp(operands[0])
-        if (
-            op.dtype == np.float32
-            and op.name == "sum"
-            and wide_sums
-            and op.operands[0].name == "exp"
-        ):
+        adds_exps = op.name == "sum" and op.operands[0].name == "exp"
+        if op.dtype == np.float32 and adds_exps and wide_sums:
             return ops.cast(passes.rebuild(op, (ops.cast(operands[0], np.float64),)), np.float32)
         return op if operands == op.operands else passes.rebuild(op, operands)
 

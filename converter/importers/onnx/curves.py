@@ -16,7 +16,7 @@ import numpy as np
 
 from ...folding.inexact import SHIFTER, c_exp2
 from ...ir import links, ops
-from ...ir.links import clipped, round_to_float32
+from ...ir.links import clipped, polynomial, round_to_float32
 from ...ir.program import Value
 
 #: The runtime's logistic function is a half, plus x times one polynomial in x² over another.
@@ -88,7 +88,7 @@ def _wide_exp(x: Value) -> Value:
     rest = clipped(x, -746, 710)
     power = _floor(rest * (1 / math.log(2)) + 0.5)
     rest = reduce(operator.sub, (power * part for part in WIDE_LOG2_PARTS), rest)
-    odd, even = (_polynomial(rest * rest, terms) for terms in (ODD, EVEN))
+    odd, even = (polynomial(rest * rest, terms) for terms in (ODD, EVEN))
     return _scaled(2 * (odd * rest / (even - odd * rest)) + 1, power, x.dtype)
 
 
@@ -96,12 +96,12 @@ def log(x: Value) -> Value:
     near_one, power = _split(x, math.sqrt(0.5), x.dtype)
     rest = near_one - 1
     if x.dtype == np.float32:
-        small = rest * _polynomial(rest, LOG_OVER) / _polynomial(rest, LOG_UNDER)
+        small = rest * polynomial(rest, LOG_OVER) / polynomial(rest, LOG_UNDER)
     else:
         square = rest * rest
         cube = square * rest
         over, under = (
-            _polynomial(rest, terms[:3]) * cube + _polynomial(rest, terms[3:])
+            polynomial(rest, terms[:3]) * cube + polynomial(rest, terms[3:])
             for terms in (WIDE_LOG_OVER, WIDE_LOG_UNDER)
         )
         small = rest + (over * cube / under - 0.5 * square)
@@ -113,7 +113,7 @@ def narrow_power(x: Value, exponent: Value) -> Value:
     near_one, power = _split(x, FIRST_SPAN, np.float32)
     span = _index(32 * (ops.where(near_one < 1, near_one, (near_one + 1) / 2) - FIRST_SPAN), 16)
     factor, shift = (ops.take(np.array(each), span) for each in (FACTORS, -np.log2(FACTORS)))
-    log2 = power + shift + _polynomial(near_one * factor - 1, [*map(float.fromhex, LOG2_SERIES)])
+    log2 = power + shift + polynomial(near_one * factor - 1, map(float.fromhex, LOG2_SERIES))
     return c_exp2(ops.where((x > 0) & (x < np.inf), log2, ops.log(x)) * exponent)
 
 
@@ -156,11 +156,7 @@ def _index(x: Value, count: int) -> Value:
     return ops.cast(ops.where(ops.isnan(x), 0, clipped(x, 0, count - 1)), np.int32)
 
 
-def _polynomial(x: Value, terms: Sequence[float]) -> Value:
-    return reduce(lambda total, term: total * x + term, map(x.like, terms))
-
-
 def _fused(x: Value, terms: Sequence[float]) -> Value:
-    """The same by float32's fused multiply-adds, which are made in float64 and then rounded."""
+    """A polynomial by float32's fused multiply-adds, which are made in float64 and then rounded."""
     each = (x.like(np.float32(term)) for term in terms)
     return reduce(lambda total, term: round_to_float32(total * x + term), each)

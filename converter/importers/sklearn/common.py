@@ -68,7 +68,7 @@ def known_levels(is_categorical: Array, encoder: Any) -> dict[int, list[Any]]:
 def clip_probabilities(p: Value, dtype: Any) -> Value:
     """Keep them that dtype's epsilon away from 0 and 1."""
     eps = float(np.finfo(dtype).eps)
-    return ops.where(p < eps, eps, ops.where(p > 1 - eps, 1 - eps, p))
+    return links.clipped(p, eps, 1 - eps)
 
 
 def best_class(scores: Value) -> Value:

@@ -73,7 +73,7 @@ def _probabilities(model: Any, raw: Value) -> Value:
     if _is_multinomial(model):
         return links.softmax(ops.concat(-raw, raw) if raw.shape[0] == 1 else raw)
     if getattr(model, "loss", None) == "modified_huber":
-        each = (ops.where(raw < -1, -1, ops.where(raw > 1, 1, raw)) + 1) / 2
+        each = (links.clipped(raw, -1, 1) + 1) / 2
     else:
         each = links.sigmoid(raw)
     if raw.shape[0] == 1:
